@@ -54,39 +54,53 @@ target_include_directories(lockstep_simd SYSTEM PRIVATE "${DNNL_INCLUDE_DIR}")
 target_link_libraries(lockstep_simd PRIVATE hwy::hwy ${CMAKE_DL_LIBS})
 set_target_properties(lockstep_simd PROPERTIES UNITY_BUILD OFF)
 
-add_library(lockstep_gpu STATIC)
-target_include_directories(lockstep_gpu PRIVATE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
-if(LOCKSTEP_HAS_CUDA)
-  target_sources(lockstep_gpu PRIVATE transformer/gpu/launch.cu)
-  target_link_libraries(lockstep_gpu PRIVATE CUDA::cudart)
-else()
-  target_sources(lockstep_gpu PRIVATE transformer/gpu/no_cuda.cpp)
-endif()
-
 add_library(lockstep_transformer STATIC
   transformer/cached_decoder.cpp
   transformer/cpu/attention.cpp
   transformer/cpu/dense.cpp
+  transformer/cpu/embedding.cpp
   transformer/cpu/kernels.cpp
   transformer/factory.cpp
   transformer/fused_kernels.cpp
-  transformer/gpu_kernels.cpp
   transformer/kernel_check.cpp
   transformer/reference_kernels.cpp
   transformer/transformer.cpp)
 target_link_libraries(lockstep_transformer
   PUBLIC lockstep_nmt
-  PRIVATE lockstep::torch lockstep_gpu lockstep_simd)
+  PRIVATE lockstep::torch lockstep_simd)
 lockstep_compile_as_units(lockstep_transformer)
 set_target_properties(lockstep_transformer PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 # For at::parallel_for. The flag alone, without CMake's target, lets LibTorch's runtime be the one.
 target_compile_options(lockstep_transformer PRIVATE ${OpenMP_CXX_FLAGS})
 target_link_options(lockstep_transformer INTERFACE ${OpenMP_CXX_FLAGS})
 
+if(LOCKSTEP_HAS_CUDA)
+  add_library(lockstep_cuda_kernels STATIC
+    transformer/cuda/dropout.cu
+    transformer/cuda/embedding.cu
+    transformer/cuda/logits.cu
+    transformer/cuda/mma_attention.cu
+    transformer/cuda/plain_attention.cu
+    transformer/cuda/product.cpp
+    transformer/cuda/sublayer.cu)
+  target_include_directories(lockstep_cuda_kernels PRIVATE
+    "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
+  target_link_libraries(lockstep_cuda_kernels PUBLIC CUDA::cudart CUDA::cublasLt)
+  target_link_libraries(lockstep_transformer PRIVATE lockstep_cuda_kernels)
+  target_sources(lockstep_transformer PRIVATE
+    transformer/gpu/attention.cpp
+    transformer/gpu/dense.cpp
+    transformer/gpu/embedding.cpp
+    transformer/gpu/kernels.cpp)
+else()
+  target_sources(lockstep_transformer PRIVATE transformer/gpu/no_cuda.cpp)
+endif()
+
 # What shows a run to its user.
 add_library(lockstep_watch STATIC
   watch/chart.cpp
   watch/console.cpp
+  watch/gpu_advice.cpp
   watch/progress_display.cpp
   watch/report_page.cpp
   watch/run_history.cpp
@@ -134,4 +148,22 @@ if(LOCKSTEP_TESTS)
   add_executable(machinery benchmarks/machinery.cpp)
   target_link_libraries(machinery PRIVATE lockstep::lockstep)
   install(TARGETS machinery COMPONENT gpu_bundle EXCLUDE_FROM_ALL)
+endif()
+
+if(LOCKSTEP_TESTS AND LOCKSTEP_HAS_CUDA)
+  add_library(null_cuda MODULE benchmarks/null_cuda.cpp)
+  set_target_properties(null_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+  target_include_directories(null_cuda PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_include_directories(null_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} "${NCCL_INCLUDE_DIR}")
+  target_link_options(null_cuda PRIVATE "LINKER:-soname,libcuda.so.1")
+
+  # It is apart from the program, because no file can include both fmt and LibTorch.
+  add_library(bare_replica STATIC benchmarks/bare_replica.cpp)
+  target_link_libraries(bare_replica PRIVATE lockstep_replica CUDA::cudart NCCL::nccl)
+  add_executable(gpu_update benchmarks/gpu_update.cpp)
+  target_link_libraries(gpu_update PRIVATE
+    bare_replica lockstep_transformer lockstep::torch nlohmann_json::nlohmann_json)
+  target_compile_options(gpu_update PRIVATE -O0)
+  add_dependencies(gpu_update null_cuda)
+  install(TARGETS gpu_update COMPONENT gpu_bundle EXCLUDE_FROM_ALL)
 endif()

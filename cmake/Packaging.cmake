@@ -5,7 +5,7 @@ include(GNUInstallDirs)
 # in a PyTorch that was installed into `wheel_home`, and then where this build found them.
 set(wheel_home lib/lockstep)
 set(wheel_folders torch/lib nvidia/cu${CUDAToolkit_VERSION_MAJOR}/lib nvidia/cuda_runtime/lib
-                  nvidia/nccl/lib)
+                  nvidia/cublas/lib nvidia/nccl/lib)
 set(build_folders "")
 foreach(library IN ITEMS "${LibTorch_torch_LIBRARY}" "${CUDA_cudart_LIBRARY}" "${NCCL_LIBRARY}")
   if(library)

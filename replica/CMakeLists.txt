@@ -18,6 +18,7 @@ add_library(lockstep_replica STATIC
   optimizer_rules.cpp
   ordered_summation.cpp
   outbox.cpp
+  owned_blocks.cpp
   reduction_plan.cpp
   replica.cpp
   serve.cpp

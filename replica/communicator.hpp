@@ -74,6 +74,9 @@ class Communicator {
   /// A new exchange buffer, this rank's own. They are numbered from 0 in the order of these calls.
   [[nodiscard]] virtual float* add_exchange_buffer(std::size_t elements) = 0;
 
+  /// Allocates now what an `exchange` needs that brings so many elements from other ranks.
+  virtual void reserve_inbox(std::size_t /*elements*/) {}
+
   /// Says that the work queued so far completes this rank's data for one more `exchange`. It never
   /// waits.
   virtual void offer() = 0;

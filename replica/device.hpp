@@ -7,13 +7,21 @@
 #include <variant>
 #include <vector>
 
+#include "lockstep/error.hpp"
 #include "replica/arithmetic.hpp"
 #include "replica/encoding.hpp"
+#include "replica/step_work.hpp"
 
 namespace lockstep::replica {
 
 /// Owns memory that a device has allocated.
 using DeviceMemory = std::unique_ptr<std::byte, void (*)(std::byte*)>;
+
+/// A GPU has no room for an allocation.
+class OutOfDeviceMemory : public Error {
+ public:
+  using Error::Error;
+};
 
 /// The model runs on `compute`, and so does everything that names no stream. The communicator
 /// orders that against the exchange streams. A CPU does all work at once, in the order of the
@@ -73,7 +81,7 @@ class Device {
 
   virtual void blend(const Blend& blend, Stream stream) = 0;
 
-  virtual void step(const OptimizerStep& step, const StepMemory& memory) = 0;
+  virtual void step(const OptimizerStep& step, const StepWork& work) = 0;
 };
 
 /// Views device memory as an array.

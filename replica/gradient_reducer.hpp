@@ -31,6 +31,9 @@ class GradientReducer final : private Gradients {
   /// To time the exchange takes one more wait for the device in each step.
   GradientReducer(const Workspace& workspace, std::unique_ptr<Summation> summation, bool timed);
 
+  /// As that of `Summation`.
+  void reserve(std::size_t batches) { summation_->reserve(batches); }
+
   /// Adds `count` more batches, of which this rank runs its share, and waits for the device. If
   /// `backward` throws, this rank still plays its part in the exchange, and then returns the
   /// exception.

@@ -11,13 +11,15 @@ constexpr std::size_t slot_bytes = 256 << 10;
 
 }  // namespace
 
+HostExchange::HostExchange(const Workspace& workspace)
+    : workspace_(workspace),
+      slots_(
+          workspace.communicator.allocate_replicated(workspace.communicator.size() * slot_bytes)),
+      staging_(workspace.device.allocate_pinned(workspace.communicator.size() * slot_bytes)) {}
+
 std::vector<Bytes> HostExchange::all_gather(ByteView mine) {
   const std::size_t ranks = workspace_.communicator.size();
   workspace_.device.select();
-  if (slots_ == nullptr) {
-    slots_ = workspace_.communicator.allocate_replicated(ranks * slot_bytes);
-    staging_ = workspace_.device.allocate_pinned(ranks * slot_bytes);
-  }
 
   std::vector<Bytes> headers(ranks);
   std::vector<std::size_t> counts(ranks, sizeof(std::size_t));

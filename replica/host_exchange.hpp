@@ -10,7 +10,7 @@ namespace lockstep::replica {
 /// Gathers messages of any size from the ranks' host memory, through the communicator.
 class HostExchange {
  public:
-  explicit HostExchange(const Workspace& workspace) : workspace_(workspace) {}
+  explicit HostExchange(const Workspace& workspace);
 
   /// A collective, which waits for the device. The messages come in rank order.
   [[nodiscard]] std::vector<Bytes> all_gather(ByteView mine);
@@ -20,8 +20,8 @@ class HostExchange {
   void gather_slots(ByteView mine, const std::vector<std::size_t>& counts, std::vector<Bytes>& all);
 
   const Workspace& workspace_;
-  std::byte* slots_ = nullptr;  ///< Replicated, with one for each rank. Allocated at first use.
-  DeviceMemory staging_{nullptr, nullptr};  ///< The same in pinned memory.
+  std::byte* slots_;      ///< Replicated, with one for each rank.
+  DeviceMemory staging_;  ///< The same in pinned memory.
 };
 
 }  // namespace lockstep::replica

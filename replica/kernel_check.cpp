@@ -18,12 +18,16 @@ constexpr std::size_t count = blocks * block_size;
 
 /// All that a kernel reads and writes, in one piece of memory.
 struct Memory {
-  std::array<std::array<float, count>, 5> arrays;
-  std::array<double, 3 * blocks> norms;
+  // NOLINTBEGIN(modernize-avoid-c-arrays): each stands for its address.
+  float arrays[5][count];
+  std::uint16_t rounded[count];
+  double norms[3 * blocks];
+  // NOLINTEND(modernize-avoid-c-arrays)
+  std::array<BlockPlace, blocks> places;
 };
 
-/// Runs a kernel on operands that are on the device.
-using Kernel = std::function<void(Device&, const std::array<float*, 5>& arrays, double* norms)>;
+/// Runs a kernel on memory that is on the device, and so may only be pointed to.
+using Kernel = std::function<void(Device&, Memory&)>;
 
 Bytes result_of(const Kernel& kernel, Device& device, const std::function<void()>& wait) {
   const DeviceMemory host = device.allocate_pinned(sizeof(Memory));
@@ -33,35 +37,35 @@ Bytes result_of(const Kernel& kernel, Device& device, const std::function<void()
     for (float& value : array)
       value = static_cast<float>(RandomKey{}.child(index++).bits) * 0x1p-64F;
   }
+  as<Memory>(host.get())->places = {{{2, 0}, {0, 1}, {1, 2}}};
   const DeviceMemory memory = device.allocate(sizeof(Memory));
-  auto* first = as<float>(memory.get());
   device.copy(memory.get(), host.get(), sizeof(Memory));
-  kernel(device, {first, first + count, first + 2 * count, first + 3 * count, first + 4 * count},
-         as<double>(memory.get() + offsetof(Memory, norms)));
+  kernel(device, *as<Memory>(memory.get()));
   device.copy(host.get(), memory.get(), sizeof(Memory));
   wait();
   return {host.get(), host.get() + sizeof(Memory)};
 }
 
-void tree_sum(Device& device, const std::array<float*, 5>& arrays, double* norms) {
-  const auto [a, b, c, d, e] = arrays;
-  const Probe probe{e, norms + blocks, 0};
-  device.sum({{{a, 0, blocks}, {b, 1}, {c, 0}, {d, 2}, {b, 1}}, a, count, norms, probe},
+void tree_sum(Device& device, Memory& memory) {
+  auto& [a, b, c, d, e] = memory.arrays;
+  const Probe probe{e, memory.norms + blocks, 0};
+  device.sum({{{a, 0, blocks}, {b, 1}, {c, 0}, {d, 2}, {b, 1}}, a, count, memory.norms, probe},
              Stream::compute);
 }
 
 /// Into both half formats, subnormals among them, and back.
-void blend(Device& device, const std::array<float*, 5>& arrays, double* /*norms*/) {
-  const auto [a, b, c, d, e] = arrays;
+void blend(Device& device, Memory& memory) {
+  auto& [a, b, c, d, e] = memory.arrays;
   device.blend({{{a}, {b, -1}}, {c, 1e-4, Encoding::fp16}, count}, Stream::compute);
   device.blend({{{a}}, {d, 0.3, Encoding::bf16}, count}, Stream::compute);
   device.blend({{{c, 1e4, Encoding::fp16}, {d, 1, Encoding::bf16}, {e}}, {e}, count},
                Stream::compute);
 }
 
-Kernel kernel_of(const OptimizerStep& step) {
-  return [step](Device& device, const auto& arrays, double*) {
-    device.step(step, {arrays[0], arrays[1], arrays[2], arrays[3], arrays[4], count});
+Kernel kernel_of(const OptimizerStep& step, Encoding rounded = Encoding::bf16) {
+  return [=](Device& device, Memory& memory) {
+    auto& [a, b, c, d, e] = memory.arrays;
+    device.step(step, {{a, b, c, d, e, count}, memory.places.data(), {memory.rounded, rounded}});
   };
 }
 
@@ -88,7 +92,7 @@ void check_kernels(Device& device, const std::function<void()>& wait) {
   check("AdamW", step_of(AdamW{.weight_decay = 0.1}));
   check("AMSGrad", step_of(Adam{.amsgrad = true}));
   check("Adagrad", step_of(Adagrad{.weight_decay = 0.1}));
-  check("moving average", kernel_of(AverageStep{0.1F}));
+  check("moving average", kernel_of(AverageStep{0.1F}, Encoding::fp16));
   check("preconditioner", kernel_of(PreconditionerStep{3, 0.1F}));
 }
 

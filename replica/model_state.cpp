@@ -67,14 +67,9 @@ void ModelState::accept_buffers() {
   workspace_.device.copy(buffers_, proposed_buffers_.get(), workspace_.layout.buffer_bytes);
 }
 
+void ModelState::round() { workspace_.round(rounded(), weights_, {0, workspace_.layout.elements}); }
+
 void ModelState::publish() {
-  if (rounded_ != nullptr) {
-    workspace_.for_each_owned([this](Range mine, std::size_t /*packed*/) {
-      workspace_.device.blend(
-          {{{weights_ + mine.begin}}, {rounded_ + mine.begin, 1, encoding_}, mine.size()},
-          Stream::compute);
-    });
-  }
   for (Stage& stage : stages_) {
     stage.gather = workspace_.communicator.start_gather(stage.contributions);
   }
@@ -120,6 +115,7 @@ void ModelState::load(const Snapshot& snapshot) {
   if (keeps_buffers()) {
     workspace_.device.copy(buffers_, snapshot.buffers(), workspace_.layout.buffer_bytes);
   }
+  round();
   publish();
   await_all();
 }

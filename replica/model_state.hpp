@@ -32,6 +32,10 @@ class ModelState {
   /// Waits until no rank reads the weights, and returns them.
   [[nodiscard]] float* begin_change();
 
+  /// Whoever changes the weights also writes their rounded copy, or else calls `round`.
+  [[nodiscard]] RoundedCopy rounded() const { return {rounded_, encoding_}; }
+  void round();
+
   /// Makes the proposed buffers the ones that all ranks get from `publish`.
   void accept_buffers();
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "replica/owned_blocks.hpp"
 #include "replica/snapshot.hpp"
 #include "replica/workspace.hpp"
 
@@ -14,13 +15,9 @@ class MovingAverage {
         average_(workspace.allocate_packed()),
         spare_(workspace.allocate_packed()) {}
 
-  /// After a step of these elements.
-  void follow(float* weights, Range elements) {
-    workspace_.for_each_owned(elements, [&](Range mine, std::size_t packed) {
-      workspace_.device.step(step_, {.weights = weights + mine.begin,
-                                     .first_moment = values() + packed,
-                                     .count = mine.size()});
-    });
+  /// After a step of this part of the blocks.
+  void follow(float* weights, const OwnedBlocks& blocks, Range part) {
+    blocks.step(step_, part, {.weights = weights, .first_moment = values()});
   }
 
   /// Exchanges the average with this rank's shards of the weights.

@@ -9,11 +9,16 @@ NoiseMeter::NoiseMeter(const Workspace& workspace)
     : workspace_(workspace),
       scales_(as<float>(workspace.communicator.allocate_replicated(workspace.flat_bytes()))),
       previous_(workspace.allocate_packed()),
-      current_(workspace.allocate_packed()) {}
+      current_(workspace.allocate_packed()) {
+  make_room(0, 2);  // For an update of one batch, which is paired with the one before.
+}
 
-void NoiseMeter::begin_step(std::size_t own, std::size_t pieces) {
+void NoiseMeter::begin_step() {
   notes_.clear();
   shares_.total = {};
+}
+
+void NoiseMeter::make_room(std::size_t own, std::size_t pieces) {
   const std::size_t elements =
       own * workspace_.layout.elements + (pieces + 1) * workspace_.sharding.packed_elements;
   const std::size_t needed = elements / block_size + 1;
@@ -63,7 +68,7 @@ rpc::NormShares NoiseMeter::finish(const float* total, std::size_t batches,
 
   // Both norms are taken again, since the scales may have changed in between.
   clear();
-  begin_step(0, 2);
+  begin_step();
   for (const Bucket& bucket : workspace_.sharding.buckets) {
     if (bucket.owned.empty()) continue;
     float* now = as<float>(current_.get()) + bucket.packed_offset;

@@ -20,8 +20,9 @@ class NoiseMeter {
  public:
   explicit NoiseMeter(const Workspace& workspace);
 
-  /// In this step the rank runs `own` batches, and reads its shards of `pieces` sums.
-  void begin_step(std::size_t own, std::size_t pieces);
+  /// For a step in which the rank runs `own` batches, and reads its shards of `pieces` sums.
+  void make_room(std::size_t own, std::size_t pieces);
+  void begin_step();
 
   /// For a sum whose elements begin at `first`. The second is for one that gives the total.
   void probe_batch(TreeSum& sum, std::size_t first, Term& term, std::size_t batch);

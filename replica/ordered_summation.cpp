@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -12,16 +13,20 @@ class OrderedSummation final : public Summation {
   OrderedSummation(const Workspace& workspace, NoiseMeter* meter)
       : workspace_(workspace), meter_(meter) {}
 
+  /// A smaller count can need more room than a larger one: seven batches are three subtrees, and
+  /// eight are one. Past a few thousand, to try each count would take too long.
+  void reserve(std::size_t batches) override {
+    constexpr std::size_t most_tried = 4096;
+    for (std::size_t count = batches; count > 0; count = std::min(count - 1, most_tried)) {
+      make_room(StepPlan({0, count}, workspace_.communicator.size()));
+    }
+  }
+
   void begin_step(Range batches) override {
-    plan_.emplace(batches, workspace_.communicator.size());
+    make_room(plan_.emplace(batches, workspace_.communicator.size()));
     stack_ = {};
     joins_ = 0;
-    while (buffers_.size() < plan_->exchange_buffers) {
-      buffers_.push_back(workspace_.communicator.add_exchange_buffer(workspace_.layout.elements));
-    }
-    while (held_.size() <= plan_->total()) held_.push_back(workspace_.allocate_packed());
-    if (meter_ == nullptr) return;
-    meter_->begin_step(plan_->shares[workspace_.communicator.rank()].size(), plan_->pieces.size());
+    if (meter_ != nullptr) meter_->begin_step();
   }
 
   float* begin_batch(std::size_t index) override {
@@ -68,6 +73,19 @@ class OrderedSummation final : public Summation {
   }
 
  private:
+  void make_room(const StepPlan& plan) {
+    Communicator& communicator = workspace_.communicator;
+    while (buffers_.size() < plan.exchange_buffers) {
+      buffers_.push_back(communicator.add_exchange_buffer(workspace_.layout.elements));
+    }
+    while (held_.size() <= plan.total()) held_.push_back(workspace_.allocate_packed());
+    const std::size_t foreign =
+        plan.pieces.size() - std::ranges::count(plan.pieces, communicator.rank(), &Piece::rank);
+    communicator.reserve_inbox(foreign * workspace_.sharding.longest_shard);
+    if (meter_ == nullptr) return;
+    meter_->make_room(plan.shares[communicator.rank()].size(), plan.pieces.size());
+  }
+
   /// Joins the subtrees that the batch has made whole.
   void join(Range elements) {
     if (joins_ == 0) return;

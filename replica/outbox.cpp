@@ -8,7 +8,11 @@ Outbox::Outbox(const Workspace& workspace, Codec widest)
     : workspace_(workspace),
       words_(workspace.communicator.add_exchange_buffer(
           widest.words({0, workspace.layout.elements}).size())),
-      codec_(widest) {}
+      codec_(widest) {
+  const std::size_t others = workspace.communicator.size() - 1;
+  workspace.communicator.reserve_inbox(others *
+                                       widest.words({0, workspace.sharding.longest_shard}).size());
+}
 
 void Outbox::put(const float* array, Range elements, Codec codec) {
   codec_ = codec;

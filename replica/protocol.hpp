@@ -67,6 +67,11 @@ struct MakeUniqueId {
   using Reply = Bytes;
 };
 
+/// The default sizes of a bucket. On GPUs each costs a group of NCCL calls, and on the CPU a small
+/// one stays in the cache.
+inline constexpr std::size_t gpu_bucket_bytes = 32 << 20;
+inline constexpr std::size_t cpu_bucket_bytes = 4 << 20;
+
 /// How the replicas meet, and how they add up their gradients.
 struct Meeting {
   int replicas = 1;
@@ -140,6 +145,14 @@ struct Join {
   bool profiled = false;
   bool measures_noise = false;
   Precision precision = Precision::fp32;
+};
+
+/// Allocates what a step of up to so many batches needs. All replicas get it, but none waits.
+struct Reserve {
+  static constexpr std::string_view name = "reserve";
+  using Reply = void;
+
+  std::size_t batches = 0;
 };
 
 /// Under `Asynchronous`, a replica makes an update by itself. It gets this call, which pulls the

@@ -87,6 +87,10 @@ Replica::~Replica() {
   }
 }
 
+void Replica::reserve(const rpc::Reserve& request) {
+  reducer_.reserve(sync_->batches_of(request.batches).size());
+}
+
 void Replica::prepare_batch(const rpc::PrepareBatch& request) {
   Prepared& prepared = batches_[request.id] = {};
   timeline_.start();
@@ -170,7 +174,9 @@ rpc::UpdateReply Replica::update(const rpc::Update& request) {
   if (loss_scaling_) result.outcome = adapt(loss_scale_, *loss_scaling_, result.outcome);
   if (result.outcome == UpdateOutcome::applied) {
     float* weights = state_.begin_change();
-    if (own == UpdateOutcome::applied) optimizer_.step(gradient, request, denominator, weights);
+    if (own == UpdateOutcome::applied) {
+      optimizer_.step(gradient, request, denominator, weights, state_.rounded());
+    }
     state_.accept_buffers();
     if (meter_) reply.norms = measure_noise(result.loss_scale);
     timeline_.mark("optimizer");
@@ -274,6 +280,7 @@ void Replica::begin_user_code() {
 void Replica::swap_average(const rpc::SwapAverage& /*request*/) {
   sync_->hide_mean();
   optimizer_.average()->swap_with(state_.begin_change());
+  state_.round();
   state_.publish();
 }
 

@@ -25,7 +25,7 @@ namespace lockstep::replica {
 /// and lockstep/rpc.hpp say what those mean.
 class Replica {
  public:
-  /// `device` must outlive the replica.
+  /// `device` must outlive the replica. This waits for no peer.
   Replica(Device& device, std::unique_ptr<Communicator> communicator, std::unique_ptr<Model> model,
           futures::SharedSegment& snapshot, const rpc::Join& options);
   Replica(const Replica&) = delete;
@@ -34,6 +34,7 @@ class Replica {
 
   [[nodiscard]] const rpc::SnapshotIndex& snapshot_index() const { return snapshot_.index(); }
 
+  void reserve(const rpc::Reserve& request);
   void prepare_batch(const rpc::PrepareBatch& request);
   void begin_update(const rpc::BeginUpdate& request);
   rpc::ForwardReply forward(const rpc::Forward& request);

@@ -32,6 +32,7 @@ class Service {
     route(&Service::init);
     route(&Service::join);
     route(&Service::try_all_reduce);
+    route(&Replica::reserve);
     route(&Replica::prepare_batch);
     route(&Replica::begin_update);
     route(&Replica::forward);
@@ -93,8 +94,14 @@ class Service {
 
   rpc::SnapshotIndex join(const rpc::Join& request) {
     futures::SharedSegment snapshot = futures::Worker::segment(rpc::snapshot_segment);
-    replica_ = std::make_unique<Replica>(*back_end_.device, connect(request.meeting),
-                                         std::move(model_), snapshot, request);
+    std::unique_ptr<Communicator> communicator = connect(request.meeting);
+    try {
+      replica_ = std::make_unique<Replica>(*back_end_.device, std::move(communicator),
+                                           std::move(model_), snapshot, request);
+    } catch (const OutOfDeviceMemory&) {
+      // No peer is waiting by now. A lost replica would be started again, to the same end.
+      throw futures::FailedInStep(std::current_exception());
+    }
     return replica_->snapshot_index();
   }
 

@@ -18,6 +18,7 @@ ShardedOptimizer::ShardedOptimizer(const Workspace& workspace, rpc::Grouping gro
     : workspace_(workspace),
       grouping_(std::move(grouping)),
       rules_(std::move(rules)),
+      blocks_(workspace, grouping_.group_of),
       steps_(workspace.layout.parameters.size()) {
   while (moments_.size() < moment_count(grouping_)) moments_.push_back(workspace.allocate_packed());
   if (grouping_.average_decay > 0) average_.emplace(workspace, grouping_.average_decay);
@@ -48,34 +49,28 @@ double ShardedOptimizer::norm(const PendingGradient& gradient, const rpc::Update
 }
 
 void ShardedOptimizer::step(const PendingGradient& gradient, const rpc::Update& request,
-                            double denominator, float* weights) {
+                            double denominator, float* weights, RoundedCopy rounded) {
   for (const Run& run : advance(gradient, request, denominator)) {
-    if (const auto* custom = std::get_if<CustomOptimizer>(&grouping_.groups[run.group].optimizer)) {
-      step_custom(run, *custom, gradient.values, weights);
+    const Optimizer& optimizer = grouping_.groups[run.group].optimizer;
+    if (const auto* custom = std::get_if<CustomOptimizer>(&optimizer)) {
+      step_custom(run, *custom, gradient.values, weights, rounded);
     } else {
-      step_fused(run, gradient.values, weights);
+      blocks_.step(make_step(optimizer, run.inputs), run.blocks,
+                   {weights, gradient.values, moment(0), moment(1), moment(2)}, rounded);
     }
-    if (average_) average_->follow(weights, run.elements);
+    if (average_) average_->follow(weights, blocks_, run.blocks);
   }
-}
-
-void ShardedOptimizer::step_fused(const Run& run, const float* gradient, float* weights) {
-  const OptimizerStep kernel = make_step(grouping_.groups[run.group].optimizer, run.inputs);
-  workspace_.for_each_owned(run.elements, [&](Range mine, std::size_t packed) {
-    workspace_.device.step(kernel, {weights + mine.begin, gradient + packed, moment(0, packed),
-                                    moment(1, packed), moment(2, packed), mine.size()});
-  });
 }
 
 /// The rule never sees the padding behind a parameter, which must stay zero.
 void ShardedOptimizer::step_custom(const Run& run, const CustomOptimizer& custom,
-                                   const float* gradient, float* weights) {
+                                   const float* gradient, float* weights, RoundedCopy rounded) {
   OptimizerSlice slice{.state = std::vector<float*>(custom.state.size()),
                        .gradient_scale = run.inputs.gradient_scale,
                        .lr = run.inputs.lr,
                        .step = run.inputs.step,
                        .options = custom.options};
-  for (std::size_t parameter = run.parameters.begin; parameter < run.parameters.end; ++parameter) {
+  for (const std::size_t parameter : run.parameters) {
     workspace_.for_each_owned(workspace_.layout.unpadded(parameter),
                               [&](Range mine, std::size_t packed) {
                                 slice.weights = weights + mine.begin;
@@ -85,6 +80,7 @@ void ShardedOptimizer::step_custom(const Run& run, const CustomOptimizer& custom
                                 slice.count = mine.size();
                                 rules_.at(custom.rule)(slice);
                               });
+    workspace_.round(rounded, weights, workspace_.layout.parameters[parameter]);
   }
 }
 
@@ -101,20 +97,16 @@ std::vector<ShardedOptimizer::Run> ShardedOptimizer::advance(const PendingGradie
 
   const std::vector<bool> moves = stepped(gradient, request);
   std::vector<Run> runs;
-  for (std::size_t parameter = 0; parameter < steps_.size(); ++parameter) {
+  for (const std::size_t parameter : blocks_.order()) {
     if (!moves[parameter]) continue;
     const std::size_t group = grouping_.group_of[parameter];
-    const Run run{workspace_.layout.parameters[parameter],
-                  {parameter, parameter + 1},
-                  group,
-                  {*request.lrs[group], scales[group], ++steps_[parameter]}};
-    if (!runs.empty() && runs.back().elements.end == run.elements.begin &&
-        runs.back().group == group && runs.back().inputs == run.inputs) {
-      runs.back().elements.end = run.elements.end;
-      runs.back().parameters.end = run.parameters.end;
-    } else {
-      runs.push_back(run);
-    }
+    const Range blocks = blocks_.of(parameter);
+    const StepInputs inputs{*request.lrs[group], scales[group], ++steps_[parameter]};
+    const bool continues = !runs.empty() && runs.back().blocks.end == blocks.begin &&
+                           runs.back().group == group && runs.back().inputs == inputs;
+    if (!continues) runs.push_back({blocks, {}, group, inputs});
+    runs.back().blocks.end = blocks.end;
+    runs.back().parameters.push_back(parameter);
   }
   return runs;
 }
@@ -124,12 +116,7 @@ void ShardedOptimizer::write_preconditioner(float* scales) const {
     const rpc::Group& group = grouping_.groups[grouping_.group_of[parameter]];
     const OptimizerStep kernel =
         group.frozen ? FillStep{0} : make_preconditioner(group.optimizer, steps_[parameter]);
-    workspace_.for_each_owned(workspace_.layout.parameters[parameter],
-                              [&](Range mine, std::size_t packed) {
-                                workspace_.device.step(kernel, {.weights = scales + mine.begin,
-                                                                .second_moment = moment(1, packed),
-                                                                .count = mine.size()});
-                              });
+    blocks_.step(kernel, blocks_.of(parameter), {.weights = scales, .second_moment = moment(1)});
   }
 }
 
@@ -145,7 +132,7 @@ float* ShardedOptimizer::moment(std::size_t which, std::size_t packed_offset) co
 
 void ShardedOptimizer::save(const Snapshot& snapshot) const {
   for (std::size_t which = 0; which < moments_.size(); ++which) {
-    workspace_.unpack(snapshot.moment(which), moment(which, 0));
+    workspace_.unpack(snapshot.moment(which), moment(which));
   }
   if (average_) average_->save(snapshot);
   if (workspace_.communicator.rank() == 0) std::ranges::copy(steps_, snapshot.steps());
@@ -153,7 +140,7 @@ void ShardedOptimizer::save(const Snapshot& snapshot) const {
 
 void ShardedOptimizer::load(const Snapshot& snapshot) {
   for (std::size_t which = 0; which < moments_.size(); ++which) {
-    workspace_.pack(moment(which, 0), snapshot.moment(which));
+    workspace_.pack(moment(which), snapshot.moment(which));
   }
   if (average_) average_->load(snapshot.average());
   std::copy_n(snapshot.steps(), steps_.size(), steps_.begin());

@@ -7,6 +7,7 @@
 #include "replica/gradient_reducer.hpp"
 #include "replica/moving_average.hpp"
 #include "replica/optimizer_rules.hpp"
+#include "replica/owned_blocks.hpp"
 #include "replica/protocol.hpp"
 #include "replica/snapshot.hpp"
 #include "replica/workspace.hpp"
@@ -28,9 +29,9 @@ class ShardedOptimizer {
   /// The norm of the summed gradient, over the groups that `request` steps.
   [[nodiscard]] double norm(const PendingGradient& gradient, const rpc::Update& request) const;
 
-  /// Divides by `denominator`, clips and steps, all in one pass.
+  /// Divides by `denominator`, clips, steps and rounds, all in one pass.
   void step(const PendingGradient& gradient, const rpc::Update& request, double denominator,
-            float* weights);
+            float* weights, RoundedCopy rounded);
 
   /// Into this rank's shards of an array with the weights' layout. A frozen parameter gets 0.
   void write_preconditioner(float* scales) const;
@@ -43,10 +44,11 @@ class ShardedOptimizer {
   void load(const Snapshot& snapshot);
 
  private:
-  /// Neighbouring parameters that take the same step, and so share a kernel launch.
+  /// Parameters that take the same step, and so share a kernel launch. That is a whole group,
+  /// unless one of its parameters has sat an update out.
   struct Run {
-    Range elements;
-    Range parameters;
+    Range blocks;  ///< In `blocks_`.
+    std::vector<std::size_t> parameters;
     std::size_t group = 0;
     StepInputs inputs;
   };
@@ -55,14 +57,14 @@ class ShardedOptimizer {
                             std::optional<std::size_t> clipped_with) const;
   std::vector<Run> advance(const PendingGradient& gradient, const rpc::Update& request,
                            double denominator);
-  void step_fused(const Run& run, const float* gradient, float* weights);
   void step_custom(const Run& run, const CustomOptimizer& custom, const float* gradient,
-                   float* weights);
-  [[nodiscard]] float* moment(std::size_t which, std::size_t packed_offset) const;
+                   float* weights, RoundedCopy rounded);
+  [[nodiscard]] float* moment(std::size_t which, std::size_t packed_offset = 0) const;
 
   const Workspace& workspace_;
   rpc::Grouping grouping_;
   CustomRules rules_;
+  OwnedBlocks blocks_;
   std::optional<MovingAverage> average_;
   std::vector<DeviceMemory> moments_;  ///< Packed.
   std::vector<std::int64_t> steps_;    ///< For each parameter, since one may sit an update out.

@@ -41,6 +41,7 @@ Sharding::Sharding(const Layout& layout, std::size_t bucket_bytes, int rank, int
   for (Bucket& bucket : std::views::reverse(buckets)) {
     bucket.packed_offset = packed_elements;
     packed_elements += bucket.owned.size();
+    longest_shard = std::max(longest_shard, bucket.owned.size());
   }
 }
 

@@ -26,6 +26,7 @@ struct Sharding {
   /// In the order of the exchange, which is that of the backward pass: last parameters first.
   std::vector<Bucket> buckets;
   std::size_t packed_elements = 0;
+  std::size_t longest_shard = 0;  ///< Of this rank's.
 };
 
 }  // namespace lockstep::replica

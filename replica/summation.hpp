@@ -16,6 +16,9 @@ class Summation {
  public:
   virtual ~Summation() = default;
 
+  /// Allocates what a first step of up to so many batches needs, which `begin_step` otherwise does.
+  virtual void reserve(std::size_t /*batches*/) {}
+
   /// Starts a step that adds `batches`, not empty, to the sum of all batches before them.
   virtual void begin_step(Range batches) = 0;
 

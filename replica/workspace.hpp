@@ -48,6 +48,16 @@ struct Workspace {
     });
   }
 
+  /// Brings the rounded copy of this rank's shards of `elements` up to date, if there is one.
+  void round(RoundedCopy copy, const float* weights, Range elements) const {
+    if (copy.values == nullptr) return;
+    for_each_owned(elements, [&](Range mine, std::size_t /*offset*/) {
+      device.blend(
+          {{{weights + mine.begin}}, {copy.values + mine.begin, 1, copy.encoding}, mine.size()},
+          Stream::compute);
+    });
+  }
+
   /// Calls `visit(mine, packed_offset)` for each stretch of `elements` that this rank owns.
   template <class Visit>
   void for_each_owned(Range elements, Visit visit) const {

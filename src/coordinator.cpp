@@ -43,9 +43,18 @@ class Coordinator::Impl {
     dealer_->start(pool().size());
     outline_ = init();
     join();
+    reserve(std::max(reserved_batches_, pool().size()));
     const LossScale scale{loss_scaling_ ? loss_scaling_->initial : 1};
     load({.model = true, .position = rpc::Position{.seed = options_.seed, .loss_scale = scale}});
     launcher_.begin_work(pool());
+  }
+
+  /// The CPU's memory is not reserved, since the system promises none before it is used.
+  void reserve(int batches) {
+    if (launcher_.devices().gpu(0)) {
+      settled_pool().call_all(rpc::Reserve{static_cast<std::size_t>(batches)}).get();
+    }
+    reserved_batches_ = std::max(reserved_batches_, batches);
   }
 
   [[nodiscard]] futures::ProcessPool& pool() const {
@@ -216,6 +225,7 @@ class Coordinator::Impl {
   Launcher::Launched launched_;
   rpc::ModelOutline outline_;
   int pool_number_ = 0;
+  int reserved_batches_ = 0;
 };
 
 Coordinator::Coordinator(ModelChoice model, CoordinatorOptions options)
@@ -234,6 +244,11 @@ Future<Bytes> Coordinator::call(int rank, const std::string& name, Bytes argumen
 
 Future<std::vector<Bytes>> Coordinator::call_all(const std::string& name, Bytes arguments) {
   return impl_->pool_with_mean().call_all(rpc::CallAll{impl_->call(name, std::move(arguments))});
+}
+
+void Coordinator::reserve(int batches) {
+  require_at_least("the batches to reserve for", batches, 1);
+  impl_->reserve(batches);
 }
 
 PreparedBatches Coordinator::prepare_batches(std::vector<Batch> batches) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdio>
 #include <cstdlib>
 #include <numeric>
 #include <ranges>
@@ -41,6 +42,9 @@ std::string what_was_found(const Machine& machine) {
 
 std::vector<int> choose_gpus(const std::string& devices, const Machine& machine) {
   if (devices == "auto") {
+    if (machine.driver_fails) {
+      fmt::print(stderr, "warning: using the CPU, because {}\n", machine.why_no_gpu);
+    }
     std::vector<int> all(machine.gpus.size());
     std::iota(all.begin(), all.end(), 0);
     return all;
@@ -126,6 +130,8 @@ futures::Environment Devices::environment(int rank) const {
   if (std::getenv("NCCL_RAS_ENABLE") == nullptr) changes["NCCL_RAS_ENABLE"] = "0";
   // This would override the communicator's own setting, and let a wait for a dead peer block.
   changes["NCCL_COMM_BLOCKING"] = std::nullopt;
+  // Or each collective would connect, and allocate, at its first use in the middle of a run.
+  changes["NCCL_RUNTIME_CONNECT"] = "0";
 
   std::set<int> distinct;
   for (int each = 0; each < count_; ++each) distinct.insert(gpus_[each].number);

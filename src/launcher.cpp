@@ -12,7 +12,6 @@ constexpr int max_comm_streams = 8;
 CoordinatorOptions checked(CoordinatorOptions options) {
   require(options.comm_streams >= 1 && options.comm_streams <= max_comm_streams,
           "comm_streams must be from 1 to {}, not {}", max_comm_streams, options.comm_streams);
-  require_at_least("bucket_bytes", options.bucket_bytes, 1);
   require_at_least("the timeout in milliseconds", options.timeout.count(), 1);
   // Far enough for anyone, and a deadline this far off does not overflow the clock.
   options.timeout = std::min<std::chrono::milliseconds>(options.timeout, std::chrono::years(10));
@@ -22,6 +21,11 @@ CoordinatorOptions checked(CoordinatorOptions options) {
 /// A replica that waits for another should time out first, since it can name that one.
 std::chrono::milliseconds call_limit(const CoordinatorOptions& options) {
   return options.timeout + options.timeout / 4;
+}
+
+std::size_t bucket_bytes(const CoordinatorOptions& options, const Devices& devices) {
+  if (options.bucket_bytes > 0) return options.bucket_bytes;
+  return devices.gpu(0) ? rpc::gpu_bucket_bytes : rpc::cpu_bucket_bytes;
 }
 
 }  // namespace
@@ -75,7 +79,7 @@ rpc::Meeting Launcher::arrange_meeting(futures::ProcessPool& pool) const {
   return {.replicas = pool.size(),
           .unique_ids = std::move(ids),
           .timeout_ms = options_.timeout.count(),
-          .bucket_bytes = options_.bucket_bytes,
+          .bucket_bytes = bucket_bytes(options_, devices_),
           .reduction = options_.reduction};
 }
 

@@ -17,7 +17,7 @@ std::optional<LossScaling> loss_scaling_of(const CoordinatorOptions& options) {
 }
 
 Properties describe_numerics(const CoordinatorOptions& options) {
-  constexpr std::array precisions{"fp32", "bf16", "fp16"};
+  constexpr std::array precisions{"fp32", "bf16", "fp16", "tf32"};
   Properties all{{"precision", precisions.at(static_cast<std::size_t>(options.precision))},
                  {"reduction", options.reduction == Reduction::fast ? "fast" : "ordered"}};
   if (const auto scaling = loss_scaling_of(options)) {

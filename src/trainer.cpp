@@ -162,6 +162,7 @@ class Trainer::Impl {
   /// From the snapshot, which the replicas hold, to the end.
   TrainingResult train() {
     note_replicas();
+    replicas_.reserve(std::max(options_.batches_per_update, options_.scaling.max_batches));
     if (!std::exchange(training_started_, true)) callbacks_.each(&Callback::on_training_start);
     if (!reason_to_stop()) updater_.try_largest_batch();
     if (options_.validate_first && progress_.update == 0 && progress_.validated_update < 0) {

@@ -69,23 +69,41 @@ target_link_options(core_tests PRIVATE "LINKER:--wrap=write,--wrap=fsync,--wrap=
 lockstep_compile_as_units(core_tests)
 
 if(LOCKSTEP_HAS_CUDA)
+  find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS context)
+
+  # Compiles .cu files as they are for the emulator. An access that a GPU would find misaligned traps.
+  function(lockstep_emulate name)
+    add_library(${name} OBJECT ${ARGN})
+    set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
+    set_target_properties(${name} PROPERTIES UNITY_BUILD OFF)
+    target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
+    target_include_directories(${name} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+    target_compile_options(${name} PRIVATE
+      -include "${CMAKE_CURRENT_SOURCE_DIR}/emulator/cuda_on_host.hpp" -O2 -fno-strict-aliasing
+      -fsanitize=alignment -fsanitize-undefined-trap-on-error -Wno-unknown-pragmas)
+  endfunction()
+  lockstep_emulate(emulated_replica_kernels ../replica/cuda/kernels.cu)
+
+  add_library(stand_in OBJECT
+    emulator/fibres.cpp
+    stand_in/cuda_runtime.cpp
+    stand_in/fabric.cpp
+    stand_in/gpu.cpp
+    stand_in/launch.cpp
+    stand_in/nccl.cpp
+    stand_in/rank.cpp)
+  target_link_libraries(stand_in PUBLIC lockstep_futures Boost::context)
+  target_sources(stand_in INTERFACE $<TARGET_OBJECTS:emulated_replica_kernels>)
+  target_include_directories(stand_in SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} "${NCCL_INCLUDE_DIR}")
+  target_compile_options(stand_in PRIVATE -O2)
+
   # Also the program of the replicas that run over the stand-in. It takes the bare archive of the
   # back end, without the real libraries, so that a call which the stand-in lacks does not link.
   lockstep_add_tests(stand_in_tests
-    SOURCES
-      stand_in/cuda_runtime.cpp
-      stand_in/fabric.cpp
-      stand_in/gpu.cpp
-      stand_in/kernels.cpp
-      stand_in/nccl.cpp
-      stand_in/rank.cpp
-      stand_in/strictness_test.cpp
-    LIBRARIES $<TARGET_FILE:lockstep_replica> regression_model hwy::hwy PkgConfig::xxhash)
+    SOURCES stand_in/strictness_test.cpp
+    LIBRARIES stand_in $<TARGET_FILE:lockstep_replica> regression_model hwy::hwy PkgConfig::xxhash)
   add_dependencies(stand_in_tests lockstep_replica)
-  foreach(target IN ITEMS regression_model stand_in_tests)
-    target_include_directories(${target} SYSTEM PRIVATE
-      ${CUDAToolkit_INCLUDE_DIRS} "${NCCL_INCLUDE_DIR}")
-  endforeach()
+  target_include_directories(regression_model SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_compile_definitions(regression_model PRIVATE LOCKSTEP_HAS_CUDA)
   target_sources(core_tests PRIVATE replica/cuda_test.cpp)
   add_dependencies(core_tests stand_in_tests)
@@ -126,10 +144,31 @@ endif()
 
 if(LOCKSTEP_APPS AND LOCKSTEP_TORCH)
   lockstep_add_tests(transformer_tests HAS_GPU_TESTS
-    SOURCES apps/released_test.cpp apps/training_test.cpp apps/transformer_test.cpp
-    LIBRARIES lockstep_transformer lockstep::torch hwy::hwy)
+    SOURCES
+      apps/gpu_advice_test.cpp
+      apps/released_test.cpp
+      apps/training_test.cpp
+      apps/transformer_test.cpp
+    LIBRARIES lockstep_transformer lockstep_watch lockstep::torch hwy::hwy)
   lockstep_compile_as_units(transformer_tests)
+endif()
+
+if(LOCKSTEP_APPS AND LOCKSTEP_TORCH AND LOCKSTEP_HAS_CUDA)
+  target_sources(transformer_tests PRIVATE apps/gpu_kernels_test.cpp)
+
+  get_target_property(kernel_files lockstep_cuda_kernels SOURCES)
+  list(FILTER kernel_files INCLUDE REGEX "\\.cu$")
+  list(TRANSFORM kernel_files PREPEND ../apps/)
+  lockstep_emulate(emulated_model_kernels ${kernel_files})
   lockstep_add_tests(stand_in_model_tests
-    SOURCES stand_in/model_kernels_test.cpp
-    LIBRARIES lockstep_transformer lockstep::torch GTest::gtest_main)
+    SOURCES
+      apps/gpu_kernels_test.cpp
+      emulator/cublas.cpp
+      emulator/flash_attention.cpp
+      stand_in/training_test.cpp
+    LIBRARIES emulated_model_kernels stand_in lockstep_transformer lockstep::torch)
+  lockstep_compile_as_units(stand_in_model_tests)
+  target_compile_definitions(stand_in_model_tests PRIVATE LOCKSTEP_EMULATED)
+  target_link_options(stand_in_model_tests PRIVATE
+    "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/emulator/hidden.map")
 endif()

@@ -46,7 +46,7 @@ def peer(args: argparse.Namespace, set_up: SetUp) -> tuple[list[object], dict[st
     command = runs.script("ddp_peer.py", *common_flags(args), "--batches", args.replicas)
     command += ["--threads", threads, "--tokens", args.data / "tokens.json.gz"]
     command += ["--warm-up", args.warm_up, "--max-updates", args.warm_up + args.updates]
-    command += ["--gpu"] * args.gpu + ["--compile"] * ("compiled" in set_up)
+    command += ["--gpu"] * args.gpu + ["--compile", "layers"] * ("compiled" in set_up)
     environment = runs.ON_LOOPBACK | {"OMP_NUM_THREADS": str(threads)}
     return command, environment | (runs.TUNED_ALLOCATOR if "tuned" in set_up else {})
 

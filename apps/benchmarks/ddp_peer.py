@@ -11,6 +11,7 @@ import itertools
 import json
 import math
 import random
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -97,11 +98,17 @@ class Transformer(nn.Module):
         return functional.cross_entropy(logits, labels, reduction="sum", label_smoothing=0.1)
 
 
-def compile_parts(model: Transformer) -> None:
-    """The layers share their compiled code, so this takes a fraction of a whole model's time."""
+def compile_model(model: Transformer, how: str) -> None:
+    """The layers share their compiled code, so by themselves they compile in a fraction of the time.
+
+    With CUDA graphs, PyTorch records one for each shape of batch.
+    """
     torch._dynamo.config.optimize_ddp = False
     torch._dynamo.config.recompile_limit = 64
     torch._dynamo.config.fail_on_recompile_limit_hit = True
+    if how != "layers":
+        model.compile(dynamic=True, mode="reduce-overhead" if how == "graphs" else None)
+        return
     for layer in [*model.encoder, *model.decoder]:
         layer.compile(dynamic=True)
     for name in ["embed", "loss"]:
@@ -133,6 +140,11 @@ def padded(sentences: list[list[int]]) -> Tensor:
     return nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=PADDING)
 
 
+def arguments_of(batch: list[Pair]) -> list[Tensor]:
+    source, target = (padded(list(side)) for side in zip(*batch, strict=True))
+    return [source, target, (target.flatten() != PADDING).nonzero().flatten()]
+
+
 def work_of(
     rank: int, pairs: list[Pair], args: argparse.Namespace
 ) -> list[tuple[list[Tensor], int]]:
@@ -144,9 +156,7 @@ def work_of(
     random.Random(1).shuffle(updates)
     work = []
     for update in itertools.islice(itertools.cycle(updates), args.max_updates):
-        source, target = (padded(list(side)) for side in zip(*update[rank], strict=True))
-        real = (target.flatten() != PADDING).nonzero().flatten()
-        tensors = [tensor.cuda() if args.gpu else tensor for tensor in (source, target, real)]
+        tensors = [tensor.cuda() if args.gpu else tensor for tensor in arguments_of(update[rank])]
         work.append((tensors, sum(len(pair[1]) for batch in update for pair in batch)))
     return work
 
@@ -164,7 +174,7 @@ def train(rank: int, args: argparse.Namespace, store: Path) -> None:
     model = Transformer(SHAPES[args.arch], data["vocabulary"], args.dropout).to(device)
     del data
     if args.compile:
-        compile_parts(model)
+        compile_model(model, args.compile)
     if args.ranks > 1:
         backend = "nccl" if args.gpu else "gloo"
         dist.init_process_group(backend, store.as_uri(), rank=rank, world_size=args.ranks)
@@ -188,9 +198,14 @@ def train(rank: int, args: argparse.Namespace, store: Path) -> None:
 
     # Any new shape may need more compiling.
     rate_over(work if args.compile else work[: args.warm_up])
-    rate = rate_over(work[args.warm_up :])
-    if rank == 0:
-        print(rate)
+    if args.compile == "graphs":
+        rate_over(work)  # A shape's first run is a trial, and its second is recorded.
+    if args.on_request:
+        print("ready", flush=True)
+    for _ in sys.stdin if args.on_request else [None]:
+        rate = rate_over(work[args.warm_up :])
+        if rank == 0:
+            print(rate, flush=True)
     if args.ranks > 1:
         dist.destroy_process_group()
 
@@ -201,7 +216,8 @@ def main() -> None:
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--arch", choices=SHAPES, required=True)
     parser.add_argument("--precision", choices=["fp32", "bf16"], required=True)
-    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--compile", choices=["layers", "whole", "graphs"])
+    parser.add_argument("--on-request", action="store_true", help="time once for each input line")
     parser.add_argument("--batches", type=int, required=True, help="an update")
     parser.add_argument("--threads", type=int, required=True, help="a rank joins as many batches")
     for name in ["--max-tokens", "--max-updates", "--warm-up"]:

@@ -45,7 +45,12 @@ def running(
     variables = {**os.environ, **(environment or {})}
     with tempfile.TemporaryFile("w+") as log:
         with subprocess.Popen(
-            words, env=variables, stdout=subprocess.PIPE, stderr=log, text=True
+            words,
+            env=variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
         ) as process:
             yield process
             process.wait()
@@ -54,9 +59,11 @@ def running(
             sys.exit(f"{' '.join(words)} failed:\n{log.read()}")
 
 
-def output_of(command: Sequence[object], environment: Mapping[str, str] | None = None) -> str:
+def output_of(
+    command: Sequence[object], environment: Mapping[str, str] | None = None, given: str = ""
+) -> str:
     with running(command, environment) as process:
-        return process.communicate()[0]
+        return process.communicate(given)[0]
 
 
 def outputs_of(commands: Sequence[Sequence[object]], environment: Mapping[str, str]) -> list[str]:

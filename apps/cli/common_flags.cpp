@@ -23,13 +23,14 @@ void MachineFlags::apply(CoordinatorOptions& options) const {
 }
 
 void NumericsFlags::declare(Flags& flags) {
-  flags.choice("precision", precision, {"fp32", "bf16", "fp16"},
+  flags.choice("precision", precision, {"fp32", "tf32", "bf16", "fp16"},
                "What the model computes in; the optimizer keeps fp32 weights");
   flags.choice("kernels", kernels, {"fused", "reference"}, "The model's own, or plain LibTorch");
 }
 
 Precision NumericsFlags::precision_type() const {
   if (precision == "fp32") return Precision::fp32;
+  if (precision == "tf32") return Precision::tf32;
   return precision == "bf16" ? Precision::bf16 : Precision::fp16;
 }
 

@@ -1,15 +1,31 @@
 #include <fmt/core.h>
 
 #include <optional>
+#include <utility>
 
 #include "apps/cli/run_writer.hpp"
 #include "apps/cli/stop_signals.hpp"
 #include "apps/cli/translation_metrics.hpp"
+#include "apps/watch/gpu_advice.hpp"
 #include "apps/watch/progress_display.hpp"
 #include "apps/watch/tensorboard.hpp"
 
 namespace lockstep::cli {
 namespace {
+
+/// Only a new run gets it, since one that resumes cannot change these flags.
+void advise_once(const TrainOptions& options, const TrainInputs& inputs,
+                 const Coordinator& replicas) {
+  static bool advised = false;
+  const std::vector<ReplicaInfo> all = replicas.replicas();
+  if (all.front().device == "CPU" || std::exchange(advised, true)) return;
+  if (!Trainer::checkpoints_in(inputs.run.path()).empty()) return;
+  for (const std::string& note :
+       watch::gpu_advice({replicas.options().precision, options.max_tokens,
+                          options.batches_per_update, static_cast<int>(all.size())})) {
+    fmt::print(stderr, "note: {}\n", note);
+  }
+}
 
 TrainingResult run(const TrainOptions& options, const TrainInputs& inputs, StopSignals& signals) {
   nmt::TokenBatches batches(inputs.corpora, options.max_tokens, options.seed);
@@ -27,6 +43,7 @@ TrainingResult run(const TrainOptions& options, const TrainInputs& inputs, StopS
   if (options.profile || !std::holds_alternative<Asynchronous>(pool.sync))
     pool.profiler = &profiler;
   Coordinator replicas({model_name, inputs.model.config.to_json()}, pool);
+  advise_once(options, inputs, replicas);
   if (!inputs.model.weights.empty()) replicas.set_model_state(inputs.model.weights);
 
   watch::ProgressDisplay progress(options.log_interval);

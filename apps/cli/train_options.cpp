@@ -89,7 +89,7 @@ void declare(Flags& flags, TrainOptions& o) {
   flags.section("Synchronization");
   o.sync.declare(flags);
   flags.number("bucket-mb", o.bucket_mb, Bounds::between(0, 1'000'000),
-               "MiB of gradient to exchange at a time; it changes no bits");
+               "MiB to exchange at a time, or 0 for 32 on GPUs and 4 on the CPU");
   flags.number("comm-streams", o.comm_streams, Bounds::between(1, 8),
                "GPU streams that the buckets take turns on; it changes no bits");
 
@@ -249,7 +249,7 @@ CoordinatorOptions TrainOptions::coordinator_options() const {
       .reduction = reduction == "fast" ? Reduction::fast : Reduction::ordered,
       .measure_noise = scaling.any(),
       .max_replicas = std::max(batches_per_update, scaling.max_batches),
-      .bucket_bytes = std::max<std::size_t>(std::llround(bucket_mb * (1 << 20)), 1),
+      .bucket_bytes = static_cast<std::size_t>(std::ceil(bucket_mb * (1 << 20))),
       .comm_streams = comm_streams};
   machine.apply(options);
   sync.apply(options);

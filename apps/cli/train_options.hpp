@@ -73,7 +73,7 @@ struct TrainOptions {
   std::uint64_t seed = 1;
 
   MachineFlags machine;
-  double bucket_mb = 4;
+  double bucket_mb = 0;
   int comm_streams = 1;
 
   SyncFlags sync;

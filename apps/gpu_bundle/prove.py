@@ -1,63 +1,46 @@
 """Proves Lockstep on this machine, from the folder that scripts/gpu-bundle packs.
 
-Run it with a Python that has PyTorch. It runs `lockstep doctor`, the GPU tests, compute-sanitizer
-and the benchmark, and prints one table. It exits with 1 if anything failed or ran out of time.
+Run it with a Python that has PyTorch. It prints each result as it ends, and adds it to results.txt
+among the logs. It exits with 1 if a check has failed or has run out of time.
 """
 
 import argparse
 import contextlib
+import functools
 import importlib.util
 import os
 import re
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-BUNDLE = Path(__file__).resolve().parent
-LOCKSTEP = BUNDLE / "bin/lockstep"
-PASSED, SKIPPED, FAILED, LATE = "passed", "skipped", "FAILED", "OUT OF TIME"
+from commands import BUNDLE, LOCKSTEP, Command, FailedError, Runner, last_line, require
+from training_checks import Training
 
+Checks = dict[str, Callable[[], str]]
 
-class Row(NamedTuple):
-    check: str
-    result: str
-    detail: str
-
-
-@dataclass
-class Runner:
-    """Runs commands until a deadline, and keeps what each one prints."""
-
-    logs: Path
-    deadline: float
-
-    def __call__(self, name: str, *command: object) -> tuple[str, str]:
-        """The result and the output."""
-        left = self.deadline - time.monotonic()
-        if left <= 0:
-            return LATE, ""
-        path = self.logs / (re.sub(r"\W+", "-", name) + ".log")
-        with path.open("w") as log:
-            process = subprocess.Popen(
-                list(map(str, command)), stdout=log, stderr=log, start_new_session=True
-            )
-        try:
-            result = PASSED if process.wait(left) == 0 else FAILED
-        except subprocess.TimeoutExpired:
-            result = LATE
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-        return result, path.read_text(errors="replace")
+# Of all the GPU tests, those that cover the most. Each is a program and a filter.
+TESTS = {
+    "kernels": ("transformer", "Gpu/CudaKernels.*"),
+    "flash": ("transformer", "GpuKernels.*"),
+    "repeats": ("transformer", "GpuTransformer.GivesTheSameBits*"),
+    "fp32": ("transformer", "Gpu/ShortRun.*InFp32/*:Gpu/ShortRun.*Tf32*"),
+    "fp16": ("transformer", "Gpu/ShortRun.*InFp16/*"),
+    "reference": ("transformer", "Gpu/ShortRun.*ReferenceKernels*"),
+    "modules": ("torch", "Gpu/AllModules.*"),
+    "memory": ("torch", "Gpu/TorchOnPool.TellsRunningOutOfMemory*"),
+    "optimizers": ("core", "Gpu/Extended.GivesTheBitsOfOneReplica*:Gpu/Extended.*MovingAverage*"),
+    "noise": ("core", "Gpu/Measuring.GivesTheNorms*"),
+    "gossip": ("core", "Gpu/EachStrategy.GivesTheCpusBits*/GossipBf16"),
+    "asynchronous": ("core", "Gpu/EachStrategy.GivesTheCpusBits*/AsyncInTurn"),
+}
+SANITIZERS = ["memcheck", "racecheck"]
+TRAINING = ["main", "replicas", "killed", "frozen"]
+NAMES = [*TRAINING, "doctor", *SANITIZERS, *TESTS, "speed"]
 
 
 def use_this_machines_libraries(unpacked: Path) -> None:
@@ -72,134 +55,142 @@ def use_this_machines_libraries(unpacked: Path) -> None:
     os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, [*map(str, folders), *inherited]))
 
 
-def last_line(output: str) -> str:
-    return output.strip().rpartition("\n")[2][:100]
+def gpu_name(run: Runner) -> str:
+    """Empty if there is none. PyTorch looks, so that a build which finds none fails its checks."""
+    probe = (
+        "import torch; print('GPU:', torch.cuda.is_available() and torch.cuda.get_device_name())"
+    )
+    return last_line(run("torch", sys.executable, "-c", probe))[5:].removesuffix("False")
 
 
-def doctor(run: Runner, name: str, *flags: str) -> Row:
-    result, output = run(name, LOCKSTEP, "doctor", *flags)
-    rates = re.findall(r"(\w+): correct.* (\S+ GB/s)", output)
-    detail = "all-reduce " + ", ".join(map(" ".join, rates))
-    return Row(name, result, detail if result == PASSED else last_line(output))
+def test_command(name: str) -> list[object]:
+    program, pattern = TESTS[name]
+    return [BUNDLE / f"bin/{program}_tests", f"--gtest_filter={pattern}"]
 
 
-def gpu_test_names(listing: str) -> Iterator[str]:
-    suite = ""
-    for line in listing.splitlines():
-        if line.startswith("Gpu"):
-            suite = line.split()[0]
-        elif suite and line.startswith("  "):
-            yield suite + line.split()[0]
+def passed_tests(output: str) -> str:
+    passed = re.findall(r"\[  PASSED  \] ([1-9]\d* tests?)", output)
+    require(passed and "[  SKIPPED ]" not in output, "a test was skipped, or none was found")
+    return str(passed[0])
 
 
-def gpu_tests(run: Runner, gpus: int) -> Iterator[Row]:
-    """Each test gets a process of its own, as under CTest."""
-    figures: list[Row] = []
-
-    def one(program: Path, name: str) -> str:
-        result, output = run(name, program, f"--gtest_filter={name}")
-        figures.extend(Row(f"  {name}", result, f) for f in re.findall(r"figures: (.*)", output))
-        if result == PASSED and "[  SKIPPED ]" in output:
-            return FAILED if gpus else SKIPPED
-        return result
-
-    with ThreadPoolExecutor(max(2, len(os.sched_getaffinity(0)) // 3)) as pool:
-        started = {}
-        for program in sorted((BUNDLE / "bin").glob("*_tests"), reverse=True):
-            result, listing = run(
-                program.name, program, "--gtest_list_tests", "--gtest_filter=Gpu*"
-            )
-            started[program] = {n: pool.submit(one, program, n) for n in gpu_test_names(listing)}
-            if not started[program]:
-                yield Row(program.name, LATE if result == LATE else FAILED, last_line(listing))
-
-    for program, tests in started.items():
-        counts = Counter(future.result() for future in tests.values())
-        if counts:
-            worst = next(each for each in (FAILED, LATE, PASSED, SKIPPED) if each in counts)
-            yield Row(program.name, worst, ", ".join(f"{n} {each}" for each, n in counts.items()))
-        for name, future in tests.items():
-            if future.result() == FAILED:
-                yield Row(f"  {name}", FAILED, "")
-    yield from figures
+def test(run: Runner, name: str) -> str:
+    return passed_tests(run(name, *test_command(name)))
 
 
-def sanitize(run: Runner, gpus: int) -> Iterator[Row]:
+def doctor(run: Runner) -> str:
+    output = run("doctor", LOCKSTEP, "doctor", "--devices", "0,0", "--all-reduce-mb", 4)
+    return "all-reduce " + ", ".join(re.findall(r"(\w+: correct)", output))
+
+
+def sanitize(run: Runner, tool: str) -> str:
+    """Lockstep's own kernels alone, since checking LibTorch's too would take many minutes."""
     program = shutil.which("compute-sanitizer", path=os.environ["PATH"] + ":/usr/local/cuda/bin")
-    if not gpus or not program:
-        yield Row("compute-sanitizer", SKIPPED, "not installed" if gpus else "no GPU")
-        return
-    # Lockstep's own kernels alone, since checking LibTorch's too would take many minutes.
-    flags = ["--error-exitcode", "1", "--kernel-name", "kns=lockstep", "--target-processes", "all"]
-    flags += ["--report-api-errors", "no"]
-    subjects = {
-        "sum and optimizers": [LOCKSTEP, "doctor", "--devices", "0", "--all-reduce-mb", "1"],
-        "dropout and loss": [BUNDLE / "bin/transformer_tests", "--gtest_filter=GpuKernels.*"],
-    }
-    for tool in ["memcheck", "racecheck"]:
-        for subject, command in subjects.items():
-            name = f"{tool}: {subject}"
-            result, output = run(name, program, "--tool", tool, *flags, *command)
-            yield Row(name, result, last_line(output).strip("= "))
+    require(program, "compute-sanitizer is not installed")
+    words = [program, "--tool", tool, "--error-exitcode", 1, "--kernel-name", "kns=lockstep"]
+    words += ["--target-processes", "all", "--report-api-errors", "no"]
+    # Each tensor then has an allocation of its own, whose borders memcheck knows.
+    uncached = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1"]
+    model = run(f"{tool} model", *uncached, *words, *test_command("kernels"))
+    alone = [LOCKSTEP, "doctor", "--devices", 0, "--all-reduce-mb", 1]
+    replica = run(f"{tool} replica", *words, *alone)
+    summaries = [last_line(output).strip("= ") for output in [model, replica]]
+    return (
+        f"{passed_tests(model)} of the model, {summaries[0]}; sums and optimizers, {summaries[1]}"
+    )
 
 
-def benchmark(run: Runner, name: str, script: str, flags: str) -> Iterator[Row]:
-    """Each row of the script's tables becomes one here."""
-    places = ["--lockstep", LOCKSTEP, "--data", BUNDLE / "data", "--rounds", 1]
-    result, output = run(name, sys.executable, BUNDLE / script, *places, *flags.split())
-    yield Row(name, result, "" if result == PASSED else last_line(output))
-    for figure, value in re.findall(r"(?m)^\| (.*) \| ([\d,.%]+)[^|]*\|$", output):
-        yield Row(f"  {figure}", "", value)
+def speed(benchmark: Command) -> str:
+    print(file=benchmark.process.stdin, flush=True)
+    try:
+        ratios = re.findall(r"Ratio to the fastest \|  \| (.*) \|", benchmark.output())
+    finally:
+        print(*re.findall(r"(?m)^(?:\|.*|)$", benchmark.log.read_text()), sep="\n", flush=True)
+    return "times the fastest PyTorch, at 4,096 and at 16,384 tokens: " + " and ".join(ratios)
 
 
-def benchmarks(run: Runner, gpus: int) -> Iterator[Row]:
-    """torch.compile comes last, since its compiling may use up the time."""
-    if not gpus:
-        yield from benchmark(run, "tiny on the CPU", "against_ddp.py", "--updates 5 --peer tuned")
-        return
-    yield from benchmark(run, "the optimizer", "machinery.py", "gpu")
-    on_gpu = "--gpu --replicas 1 --arch base --precision bf16 --dropout 0.1 --warm-up 15"
-    for mode, flags in {"eager": "--share --fast --peer", "compiled": "--peer compiled"}.items():
-        for tokens in [4096, 16384]:
-            name = f"base, bf16, {tokens} tokens, {mode} peer"
-            yield from benchmark(
-                run, name, "against_ddp.py", f"{on_gpu} --max-tokens {tokens} {flags}"
-            )
+class Report:
+    def __init__(self, logs: Path) -> None:
+        self.path = logs / "results.txt"
+        self.path.write_text("")
+        self.start = time.monotonic()
+        self.failed = False
+
+    def write(self, name: str, result: str, detail: str) -> None:
+        line = f"{time.monotonic() - self.start:4.0f} s  {name:<12}  {result:<9}  {detail}\n"
+        print(line, end="", flush=True)
+        with self.path.open("a") as file:
+            file.write(line)
+
+    def check(self, name: str, check: Callable[[], str], success: str = "passed") -> None:
+        try:
+            self.write(name, success, check())
+        except FailedError as error:
+            self.failed = True
+            self.write(name, "FAILED", str(error))
+
+
+def training_checks(training: Training) -> Checks:
+    checks = [training.main_job, training.two_replicas]
+    checks += [training.killed_replica, training.frozen_replica]
+    return dict(zip(TRAINING, checks, strict=True))
+
+
+def rehearse(wanted: list[str], run: Runner, report: Report, folder: Path) -> None:
+    checks = training_checks(Training(run, folder, on_gpu=False))
+    for name in wanted:
+        if name in checks:
+            report.check(name, checks[name], "rehearsed")
+        else:
+            report.write(name, "skipped", "there is no GPU")
+
+
+def prove(wanted: list[str], run: Runner, report: Report, folder: Path) -> None:
+    """PyTorch compiles while the other checks run, and nothing else runs while it is timed."""
+    left = run.deadline - time.monotonic()
+    early = Runner(run.logs, run.deadline - 0.35 * left * ("speed" in wanted))
+    checks = training_checks(Training(early, folder, on_gpu=True))
+    checks["doctor"] = functools.partial(doctor, early)
+    checks |= {tool: functools.partial(sanitize, early, tool) for tool in SANITIZERS}
+    checks |= {name: functools.partial(test, early, name) for name in TESTS}
+
+    with contextlib.ExitStack() as stack:
+        if "speed" in wanted:
+            words = [sys.executable, BUNDLE / "gpu_speed.py", "--lockstep", LOCKSTEP, "--hold"]
+            words += ["--data", BUNDLE / "data", "--compile-seconds", f"{0.65 * left:.0f}"]
+            benchmark = stack.enter_context(run.start("speed", *words))
+        if "main" in wanted:
+            report.check("main", checks["main"])
+        with ThreadPoolExecutor(max(2, len(os.sched_getaffinity(0)) // 3)) as pool:
+            others = [name for name in wanted if name not in ("main", "speed")]
+            list(pool.map(lambda name: report.check(name, checks[name]), others))
+        if "speed" in wanted:
+            report.check("speed", lambda: speed(benchmark), "measured")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--only", nargs="+", choices=NAMES, default=NAMES, metavar="CHECK", help=", ".join(NAMES)
+    )
     parser.add_argument("--logs", type=Path, help="a folder for the output of each command")
-    parser.add_argument("--seconds", type=float, default=470, help="the limit for all of it")
+    parser.add_argument("--seconds", type=float, default=560, help="the limit for all of it")
     args = parser.parse_args()
-    start = time.monotonic()
     logs = args.logs or Path(tempfile.mkdtemp(prefix="lockstep-proof-"))
     logs.mkdir(parents=True, exist_ok=True)
-    unpacked = tempfile.TemporaryDirectory()
-    use_this_machines_libraries(Path(unpacked.name))
+    run, report = Runner(logs, time.monotonic() + args.seconds), Report(logs)
+    print(f"The logs are in {logs}", flush=True)
 
-    def until(share: float) -> Runner:
-        """A step that hangs leaves the later ones their time."""
-        return Runner(logs, start + share * args.seconds)
-
-    # PyTorch counts the GPUs, so that a build which finds none fails and does not skip.
-    probe = "import torch; print(torch.__version__, 'sees', torch.cuda.device_count(), 'GPUs')"
-    result, output = until(0.1)("torch", sys.executable, "-c", probe)
-    rows = [Row("PyTorch", result, last_line(output))]
-    gpus = int(last_line(output).split()[-2]) if result == PASSED else 0
-
-    rows.append(doctor(until(0.15), "doctor"))
-    if gpus:
-        rows.append(doctor(until(0.2), "doctor, two replicas on GPU 0", "--devices", "0,0"))
-    rows += gpu_tests(until(0.4), gpus)
-    rows += sanitize(until(0.5), gpus)
-    rows += benchmarks(until(1), gpus)
-
-    width = max(len(row.check) for row in rows)
-    for row in [Row("Check", "Result", "Detail"), *rows]:
-        print(f"{row.check:<{width}}  {row.result:<{len(LATE)}}  {row.detail}".rstrip())
-    print(f"\n{time.monotonic() - start:.0f} s; the logs are in {logs}")
-    sys.exit(any(row.result in (FAILED, LATE) for row in rows))
+    with tempfile.TemporaryDirectory() as folder:
+        use_this_machines_libraries(Path(folder))
+        try:
+            gpu = gpu_name(run)
+        except FailedError as error:
+            sys.exit(f"error: PyTorch does not start: {error}")
+        report.write("GPU", "found" if gpu else "absent", gpu)
+        wanted = [name for name in NAMES if name in args.only]
+        (prove if gpu else rehearse)(wanted, run, report, Path(folder))
+    sys.exit(report.failed)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,9 @@
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <algorithm>
+#include <array>
+
 /// What the hand-written backward passes share.
 namespace lockstep::transformer {
 
@@ -25,6 +28,15 @@ struct Saved : ::torch::CustomClassHolder {
 
   T value;
 };
+
+/// What `save_for_backward` has kept, in a form that gives each tensor a name.
+template <std::size_t Count>
+std::array<at::Tensor, Count> saved_tensors(AutogradContext* context) {
+  variable_list list = context->get_saved_variables();
+  std::array<at::Tensor, Count> tensors;
+  std::move(list.begin(), list.begin() + Count, tensors.begin());
+  return tensors;
+}
 
 /// What a backward pass adds a parameter's gradient to, in 32 bits. In a replica that is the flat
 /// buffer itself, which saves a temporary and a pass over both.

@@ -8,6 +8,12 @@
 namespace lockstep::transformer {
 namespace {
 
+void require_precision(Precision precision, int capability) {
+  if (precision != Precision::bf16 || capability >= ampere) return;
+  throw UsageError(c10::str("this GPU is sm_", capability, ", and bf16 needs sm_", ampere,
+                            " or later; use --precision fp16"));
+}
+
 torch::Loss answer(const char* name, const at::Tensor& list) {
   return {.sum = at::zeros({}), .gathered = {{name, list}}};
 }
@@ -20,7 +26,9 @@ torch::Loss search_with(Transformer& model, const torch::Tensors& batch) {
   return answer(nmt::SearchJob::name, at::tensor(nmt::SearchJob::pack_answer(found)));
 }
 
-torch::Trainable build(const std::string& config) {
+}  // namespace
+
+torch::Trainable trainable(const std::string& config) {
   const auto model = std::make_shared<Transformer>(nmt::ModelConfig::from_json(config));
   const auto search = [model](const torch::Tensors& batch, RandomKey /*key*/) {
     return search_with(*model, batch);
@@ -30,18 +38,17 @@ torch::Trainable build(const std::string& config) {
   };
   return {.module = model,
           .loss = std::bind_front(&Transformer::loss, model),
-          .host_tensors = {"source_lengths", "target_lengths"},
+          .host_tensors = {"source", "source_lengths", "target", "target_lengths"},
           .objectives = {{nmt::SearchJob::name, search}, {nmt::scoring_job, score}},
           .awaits_weights = true,
           // Autograd would round the reference kernels' gradients to the parameters' type.
           .takes_rounded_weights = model->config().uses_fused_kernels()};
 }
 
-}  // namespace
-
 ModelFactory translation_model() {
   return [](const ModelContext& context) {
-    std::unique_ptr<Model> model = torch::model(build)(context);
+    if (context.gpu) require_precision(context.precision, gpu_capability());
+    std::unique_ptr<Model> model = torch::model(trainable)(context);
     // Only now has the adapter set the deterministic mode, which picks among LibTorch's kernels.
     const auto config = nmt::ModelConfig::from_json(context.config);
     if (!context.gpu || !config.uses_fused_kernels()) return model;

@@ -8,22 +8,6 @@
 
 namespace lockstep::transformer {
 
-struct FusedKernels::Embed : Function<Embed> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& table,
-                            const at::Tensor& tokens, const FusedKernels* kernels) {
-    context->save_for_backward({table, tokens});
-    Saved<const FusedKernels*>::store(context, kernels);
-    return table.index_select(0, tokens).to(at::kFloat);
-  }
-
-  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    const variable_list saved = context->get_saved_variables();
-    const GradientSum table(saved[0]);
-    Saved<const FusedKernels*>::load(context)->add_rows(gradients[0], saved[1], *table);
-    return {table.rest(), {}, {}};
-  }
-};
-
 struct FusedKernels::Linear : Function<Linear> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
                             const at::Tensor& bias, bool rectified, const FusedKernels* kernels) {
@@ -40,8 +24,9 @@ struct FusedKernels::Linear : Function<Linear> {
     const variable_list saved = context->get_saved_variables();
     const GradientSum weight(saved[1]);
     const GradientSum bias(saved[2]);
-    const at::Tensor incoming =
-        saved[4].defined() ? at::threshold_backward(gradients[0], saved[4], 0) : gradients[0];
+    const at::Tensor incoming = saved[4].defined()
+                                    ? at::threshold_backward(gradients[0], saved[4], 0)
+                                    : gradients[0].contiguous();
     Saved<const FusedKernels*>::load(context)->add_product(incoming.t(), saved[0], *weight);
     bias->add_(incoming.sum(0, false, at::kFloat));
     return {incoming.mm(saved[3]), weight.rest(), bias.rest(), {}, {}};
@@ -118,15 +103,15 @@ struct FusedKernels::OutputLoss : Function<OutputLoss> {
     const std::int64_t chunk_rows = call.kernels->chunk_rows(embedding);
     TORCH_CHECK(labels.numel() == rows, "each row needs a label");
 
-    const at::Tensor table = embedding.to(hidden.scalar_type());
-    const at::Tensor buffer = hidden.new_empty({std::min(rows, chunk_rows), classes});
+    const at::Tensor table = call.kernels->padded_table(embedding, hidden.scalar_type());
+    const at::Tensor buffer = hidden.new_empty({std::min(rows, chunk_rows), table.size(0)});
     const at::TensorOptions floats = hidden.options().dtype(at::kFloat);
     const at::Tensor losses = at::empty({rows, 2}, floats);
     at::Tensor hidden_gradient;
     at::Tensor embedding_gradient;
     if (call.with_gradients) {
       hidden_gradient = at::zeros(hidden.sizes(), floats);
-      embedding_gradient = at::zeros(embedding.sizes(), floats);
+      embedding_gradient = at::zeros(table.sizes(), floats);
     }
 
     double excess = 1;
@@ -135,9 +120,9 @@ struct FusedKernels::OutputLoss : Function<OutputLoss> {
       const auto chunk_of = [&](const at::Tensor& all) { return all.narrow(0, first, count); };
       at::Tensor logits = buffer.narrow(0, 0, count);
       call.kernels->multiply(chunk_of(hidden), table.t(), logits);
-      if (call.bias.defined()) logits += call.bias;
-      excess = call.kernels->cross_entropy(logits, chunk_of(labels).contiguous(), call.smoothing,
-                                           chunk_of(losses));
+      if (call.bias.defined()) logits.narrow(1, 0, classes) += call.bias;
+      excess = call.kernels->cross_entropy(logits, classes, chunk_of(labels).contiguous(),
+                                           call.smoothing, chunk_of(losses));
       if (!call.with_gradients) continue;
       call.kernels->add_product(logits, table, chunk_of(hidden_gradient));
       call.kernels->add_product(logits.t(), chunk_of(hidden), embedding_gradient);
@@ -158,14 +143,10 @@ struct FusedKernels::OutputLoss : Function<OutputLoss> {
     const variable_list saved = context->get_saved_variables();
     const at::Tensor factor = gradients[0] / Saved<double>::load(context);
     const GradientSum embedding(saved[2]);
-    embedding->addcmul_(saved[1], factor);
+    embedding->addcmul_(saved[1].narrow(0, 0, embedding->size(0)), factor);
     return {saved[0] * factor, embedding.rest(), {}, {}};
   }
 };
-
-at::Tensor FusedKernels::embed(const at::Tensor& table, const at::Tensor& tokens) const {
-  return Embed::apply(table, tokens, this);
-}
 
 at::Tensor FusedKernels::linear(const at::Tensor& x, const Affine& layer, bool rectified) const {
   return Linear::apply(x, layer.weight, layer.bias, rectified, this);
@@ -175,9 +156,9 @@ at::Tensor FusedKernels::dropout(const at::Tensor& x, DropoutMask mask) const {
   return dropout_add(x, mask, {});
 }
 
-at::Tensor FusedKernels::add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
-                                      const at::Tensor& residual, const Affine& norm) const {
-  return Norm::apply(dropout_add(linear(x, out, false), mask, residual), norm.weight, norm.bias);
+Hidden FusedKernels::add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
+                                  const at::Tensor& residual, const Affine& norm) const {
+  return {Norm::apply(dropout_add(linear(x, out, false), mask, residual), norm.weight, norm.bias)};
 }
 
 at::Tensor FusedKernels::dropout_add(const at::Tensor& x, DropoutMask mask,
@@ -185,6 +166,12 @@ at::Tensor FusedKernels::dropout_add(const at::Tensor& x, DropoutMask mask,
   const at::ScalarType type = working_type(x.scalar_type());
   return DropoutAdd::apply(x.to(type), if_defined(residual),
                            DropoutAdd::Call{this, mask, type, residual.defined()});
+}
+
+at::Tensor FusedKernels::padded_table(const at::Tensor& embedding, at::ScalarType type) const {
+  const std::int64_t over = embedding.size(0) % class_multiple();
+  const at::Tensor table = embedding.to(type);
+  return over == 0 ? table : at::pad(table, {0, 0, 0, class_multiple() - over});
 }
 
 BestClasses FusedKernels::best_classes(const at::Tensor& hidden, const OutputLayer& layer,

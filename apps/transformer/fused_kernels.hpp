@@ -7,13 +7,11 @@ namespace lockstep::transformer {
 /// The operations and their backward passes, over the loops that each kind of device supplies.
 class FusedKernels : public Kernels {
  public:
-  [[nodiscard]] at::Tensor embed(const at::Tensor& table, const at::Tensor& tokens) const final;
   [[nodiscard]] at::Tensor linear(const at::Tensor& x, const Affine& layer,
                                   bool rectified) const override;
   [[nodiscard]] at::Tensor dropout(const at::Tensor& x, DropoutMask mask) const final;
-  [[nodiscard]] at::Tensor add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
-                                        const at::Tensor& residual,
-                                        const Affine& norm) const override;
+  [[nodiscard]] Hidden add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
+                                    const at::Tensor& residual, const Affine& norm) const override;
   [[nodiscard]] Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer,
                                    const at::Tensor& labels, double smoothing) const final;
   [[nodiscard]] BestClasses best_classes(const at::Tensor& hidden, const OutputLayer& layer,
@@ -26,16 +24,18 @@ class FusedKernels : public Kernels {
   /// How many rows of logits exist at once.
   [[nodiscard]] virtual std::int64_t chunk_rows(const at::Tensor& embedding) const = 0;
 
-  /// product = a * b, all of one type.
+  /// A row of logits is padded to a multiple of this.
+  [[nodiscard]] virtual std::int64_t class_multiple() const { return 1; }
+
+  /// The embedding in `type`, with rows of zeros for that padding.
+  [[nodiscard]] at::Tensor padded_table(const at::Tensor& embedding, at::ScalarType type) const;
+
+  /// product = a * b. The product is in their type or in 32 bits.
   virtual void multiply(const at::Tensor& a, const at::Tensor& b, at::Tensor& product) const = 0;
 
   /// sum += a * b, in 32 bits whatever the type of `a` and `b`.
   virtual void add_product(const at::Tensor& a, const at::Tensor& b,
                            const at::Tensor& sum) const = 0;
-
-  /// Adds each row to the one of `table` that its token names, in the same order each time.
-  virtual void add_rows(const at::Tensor& rows, const at::Tensor& tokens,
-                        const at::Tensor& table) const = 0;
 
   /// output = dropout(input) + residual, all dense. The residual may be undefined.
   virtual void apply_mask(DropoutMask mask, const at::Tensor& input, const at::Tensor& residual,
@@ -43,11 +43,11 @@ class FusedKernels : public Kernels {
 
   /// Writes each row's smoothed and plain loss to `losses`, `[rows, 2]`, and overwrites the logits
   /// with the former's gradient. Returns the factor that this gradient is too large by.
-  [[nodiscard]] virtual double cross_entropy(const at::Tensor& logits, const at::Tensor& labels,
-                                             float smoothing, const at::Tensor& losses) const = 0;
+  [[nodiscard]] virtual double cross_entropy(const at::Tensor& logits, std::int64_t classes,
+                                             const at::Tensor& labels, float smoothing,
+                                             const at::Tensor& losses) const = 0;
 
  private:
-  struct Embed;
   struct Linear;
   struct Norm;
   struct DropoutAdd;

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "apps/transformer/dropout_mask.hpp"
@@ -19,8 +21,11 @@ struct AttentionPattern {
   Offsets keys;
   std::int64_t heads = 1;
   bool causal = false;  ///< Whether a query sees only the keys up to its own position.
-  /// Both lists as `[2, sentences + 1]`. The GPU's attention uploads them once for all layers.
-  mutable at::Tensor on_device{};
+  /// The same in the forms that the GPU's kernels read. They upload each once for all layers.
+  mutable struct {
+    at::Tensor tiles;
+    at::Tensor offsets;
+  } on_device{};
 };
 
 /// The parameters of a linear layer or of a layer norm.
@@ -29,11 +34,41 @@ struct Affine {
   at::Tensor bias;
 };
 
+/// The residual stream, in 32 bits. A kernel that writes it may also write the copy that the next
+/// product reads, and then adds up the gradients of the two itself.
+struct Hidden {
+  at::Tensor exact;
+  at::Tensor rounded{};  ///< May be undefined.
+};
+
+/// What the encoder or the decoder reads, on the host.
+struct InputTokens {
+  /// In place of a token, where the decoder has no previous one.
+  static constexpr int start = -1;
+
+  std::vector<int> tokens;
+  std::vector<int> positions;
+};
+
+/// A token's input is `scale * table[token] + sinusoids[position]`.
+struct InputLayer {
+  at::Tensor table;
+  at::Tensor sinusoids;
+  double scale = 1;
+  at::Tensor start{};  ///< A constant that stands for the start's row. Undefined means zeros.
+};
+
+/// That sum in 32 bits, with `look_up` for the table's rows.
+at::Tensor input_sum(const InputLayer& layer, const InputTokens& input,
+                     at::Tensor (*look_up)(const at::Tensor& table, const at::Tensor& tokens));
+
 /// What attention reads. Q, K and V stay side by side, as the products leave them, so that their
 /// gradients need not be joined.
 struct AttentionInput {
   /// Views of Q, K and V.
   [[nodiscard]] std::array<at::Tensor, 3> split() const;
+  /// That of each of the three.
+  [[nodiscard]] std::int64_t width() const { return own.size(1) / (memory.defined() ? 1 : 3); }
 
   at::Tensor own;       ///< Q, and then K and V unless `memory` has them.
   at::Tensor memory{};  ///< K and V, or undefined.
@@ -61,6 +96,12 @@ struct BestClasses {
 
 inline constexpr double norm_epsilon = 1e-5;
 
+/// Whether LibTorch lets a GPU round the operands of a 32-bit product for its tensor cores.
+inline bool allows_tf32() {
+  return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
+         at::Float32Precision::TF32;
+}
+
 /// The operations that a Transformer spends its time in. All tensors are packed, `[tokens, width]`,
 /// and all results but the last are differentiable. The first argument's type is the precision to
 /// compute in. Parameters may be in that type or in 32 bits.
@@ -68,9 +109,9 @@ class Kernels {
  public:
   virtual ~Kernels() = default;
 
-  /// The table's rows for these tokens, in 32 bits.
-  [[nodiscard]] virtual at::Tensor embed(const at::Tensor& table,
-                                         const at::Tensor& tokens) const = 0;
+  /// The dropout of the layer's input, for products in `type`.
+  [[nodiscard]] virtual Hidden embed(const InputLayer& layer, const InputTokens& input,
+                                     DropoutMask mask, at::ScalarType type) const = 0;
 
   /// x * weight^T + bias, and then a ReLU if it is `rectified`.
   [[nodiscard]] virtual at::Tensor linear(const at::Tensor& x, const Affine& layer,
@@ -84,11 +125,10 @@ class Kernels {
   /// The result is in 32 bits.
   [[nodiscard]] virtual at::Tensor dropout(const at::Tensor& x, DropoutMask mask) const = 0;
 
-  /// How each sublayer ends: norm(dropout(out(x)) + residual). That and the residual are in 32
-  /// bits.
-  [[nodiscard]] virtual at::Tensor add_and_norm(const at::Tensor& x, const Affine& out,
-                                                DropoutMask mask, const at::Tensor& residual,
-                                                const Affine& norm) const = 0;
+  /// How each sublayer ends: norm(dropout(out(x)) + residual). The residual is in 32 bits.
+  [[nodiscard]] virtual Hidden add_and_norm(const at::Tensor& x, const Affine& out,
+                                            DropoutMask mask, const at::Tensor& residual,
+                                            const Affine& norm) const = 0;
 
   /// The label-smoothed cross-entropy of the logits.
   [[nodiscard]] virtual Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer,
@@ -105,9 +145,21 @@ const Kernels& reference_kernels();
 /// SIMD kernels and oneDNN's products, in 32 bits. Linear layers in 16 bits are left to ATen.
 const Kernels& fused_cpu_kernels();
 
-/// CUDA kernels, and LibTorch's variable-length attention. In those each sentence needs a query,
-/// and dropout takes only its rate from the mask, and its draws from LibTorch's generator.
-const Kernels& fused_gpu_kernels();
+/// CUDA kernels and cuBLAS's products, for a GPU of this compute capability, such as 90. They run
+/// on the current device. The model's width, and that of a head, must be a multiple of 8.
+std::unique_ptr<Kernels> make_gpu_kernels(int capability);
+
+/// The first compute capability with tensor cores for bf16 and TF32.
+inline constexpr int ampere = 80;
+
+/// The compute capability of the current device.
+int gpu_capability();
+
+/// Those for this process's GPU.
+inline const Kernels& fused_gpu_kernels() {
+  static const std::unique_ptr<Kernels> kernels = make_gpu_kernels(gpu_capability());
+  return *kernels;
+}
 
 /// Compares each operation, forward and backward, with the reference on a small input. Throws
 /// `Error` at the first that differs by more than rounding, or that fails.

@@ -16,11 +16,19 @@ namespace lockstep::transformer {
 
 using ::torch::nn::Module;
 
-/// In the type that autocast would give the input of a matrix product.
-inline at::Tensor autocast(const at::Tensor& x) {
+/// The type that autocast would give the input of a matrix product.
+inline at::ScalarType product_type(const at::Tensor& x) {
   const at::DeviceType device = x.device().type();
-  return at::autocast::is_autocast_enabled(device) ? x.to(at::autocast::get_autocast_dtype(device))
-                                                   : x;
+  return at::autocast::is_autocast_enabled(device) ? at::autocast::get_autocast_dtype(device)
+                                                   : at::kFloat;
+}
+
+inline at::Tensor autocast(const at::Tensor& x) {
+  return x.scalar_type() == product_type(x) ? x : x.to(product_type(x));
+}
+
+inline at::Tensor autocast(const Hidden& x) {
+  return x.rounded.defined() ? x.rounded : autocast(x.exact);
 }
 
 /// What the layers share in one forward pass.
@@ -37,28 +45,29 @@ class Pass {
 
   [[nodiscard]] const Kernels& kernels() const { return kernels_; }
 
-  [[nodiscard]] at::Tensor linear(const at::Tensor& x, const Affine& layer,
+  Hidden embed(const InputLayer& layer, const InputTokens& input) {
+    return kernels_.embed(layer, input, next_mask(rates_.dropout), product_type(layer.table));
+  }
+
+  [[nodiscard]] at::Tensor linear(const Hidden& x, const Affine& layer,
                                   bool rectified = false) const {
     return kernels_.linear(autocast(x), layer, rectified);
   }
 
-  at::Tensor dropout(const at::Tensor& x) { return drop(x, rates_.dropout); }
-  at::Tensor drop_activations(const at::Tensor& x) { return drop(x, rates_.activation); }
+  at::Tensor drop_activations(const at::Tensor& x) {
+    return rates_.activation == 0 ? x : kernels_.dropout(x, next_mask(rates_.activation));
+  }
 
   at::Tensor attention(const AttentionInput& input, const AttentionPattern& pattern) {
     return kernels_.attention(input, pattern, next_mask(rates_.attention));
   }
 
-  at::Tensor add_and_norm(const at::Tensor& x, const Affine& out, const at::Tensor& residual,
-                          const Affine& norm) {
-    return kernels_.add_and_norm(autocast(x), out, next_mask(rates_.dropout), residual, norm);
+  Hidden add_and_norm(const at::Tensor& x, const Affine& out, const Hidden& residual,
+                      const Affine& norm) {
+    return kernels_.add_and_norm(autocast(x), out, next_mask(rates_.dropout), residual.exact, norm);
   }
 
  private:
-  at::Tensor drop(const at::Tensor& x, double rate) {
-    return rate == 0 ? x : kernels_.dropout(x, next_mask(rate));
-  }
-
   DropoutMask next_mask(double rate) {
     return rate == 0 ? DropoutMask() : DropoutMask(rate, key_.child(masks_++).bits);
   }
@@ -101,16 +110,16 @@ struct SelfAttention : Composite {
         out(add<Linear>("out", width, width)),
         norm(add<LayerNorm>("norm", width)) {}
 
-  at::Tensor operator()(const at::Tensor& x, const AttentionPattern& pattern, Pass& pass) const {
+  Hidden operator()(const Hidden& x, const AttentionPattern& pattern, Pass& pass) const {
     return pass.add_and_norm(pass.attention({pass.linear(x, qkv)}, pattern), out, x, norm);
   }
 
   /// For one new token in each row. `cache` holds the keys and values of each row's tokens,
   /// `[rows, tokens, 2 * width]`. The last, those of the new token, are written here.
-  at::Tensor operator()(const at::Tensor& x, const at::Tensor& cache,
-                        const AttentionPattern& pattern, Pass& pass) const {
+  Hidden operator()(const Hidden& x, const at::Tensor& cache, const AttentionPattern& pattern,
+                    Pass& pass) const {
     const std::vector<at::Tensor> parts =
-        pass.linear(x, qkv).split_with_sizes({x.size(1), 2 * x.size(1)}, 1);
+        pass.linear(x, qkv).split_with_sizes({cache.size(2) / 2, cache.size(2)}, 1);
     cache.select(1, -1).copy_(parts[1]);
     return pass.add_and_norm(pass.attention({parts[0], cache.flatten(0, 1)}, pattern), out, x,
                              norm);
@@ -129,8 +138,8 @@ struct CrossAttention : Composite {
         norm(add<LayerNorm>("norm", width)) {}
 
   /// `memory` is `kv` of the encoder's output.
-  at::Tensor operator()(const at::Tensor& x, const at::Tensor& memory,
-                        const AttentionPattern& pattern, Pass& pass) const {
+  Hidden operator()(const Hidden& x, const at::Tensor& memory, const AttentionPattern& pattern,
+                    Pass& pass) const {
     return pass.add_and_norm(pass.attention({pass.linear(x, q), memory}, pattern), out, x, norm);
   }
 
@@ -147,11 +156,11 @@ struct FeedForward : Composite {
         norm(add<LayerNorm>("norm", config.width)),
         activation(config.activation) {}
 
-  at::Tensor operator()(const at::Tensor& x, Pass& pass) const {
+  Hidden operator()(const Hidden& x, Pass& pass) const {
     return pass.add_and_norm(pass.drop_activations(activated(x, pass)), out, x, norm);
   }
 
-  [[nodiscard]] at::Tensor activated(const at::Tensor& x, const Pass& pass) const {
+  [[nodiscard]] at::Tensor activated(const Hidden& x, const Pass& pass) const {
     if (activation == nmt::Activation::relu) return pass.linear(x, in, /*rectified=*/true);
     if (activation == nmt::Activation::swish) return at::silu(pass.linear(x, in));
     return at::gelu(pass.linear(x, in), activation == nmt::Activation::gelu ? "none" : "tanh");

@@ -60,8 +60,12 @@ at::Tensor factors_at(const at::Tensor& indexes, DropoutMask mask) {
 
 class ReferenceKernels final : public Kernels {
  public:
-  [[nodiscard]] at::Tensor embed(const at::Tensor& table, const at::Tensor& tokens) const override {
-    return at::embedding(table, tokens).to(at::kFloat);
+  [[nodiscard]] Hidden embed(const InputLayer& layer, const InputTokens& input, DropoutMask mask,
+                             at::ScalarType /*type*/) const override {
+    const auto look_up = [](const at::Tensor& table, const at::Tensor& tokens) {
+      return at::embedding(table, tokens).to(at::kFloat);
+    };
+    return {dropout(input_sum(layer, input, look_up), mask)};
   }
 
   [[nodiscard]] at::Tensor linear(const at::Tensor& x, const Affine& layer,
@@ -102,11 +106,10 @@ class ReferenceKernels final : public Kernels {
     return x * factors_at(indexes, mask);
   }
 
-  [[nodiscard]] at::Tensor add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
-                                        const at::Tensor& residual,
-                                        const Affine& norm) const override {
-    return at::layer_norm(dropout(linear(x, out, false), mask) + residual, residual.size(1),
-                          norm.weight.to(at::kFloat), norm.bias.to(at::kFloat), norm_epsilon);
+  [[nodiscard]] Hidden add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
+                                    const at::Tensor& residual, const Affine& norm) const override {
+    return {at::layer_norm(dropout(linear(x, out, false), mask) + residual, residual.size(1),
+                           norm.weight.to(at::kFloat), norm.bias.to(at::kFloat), norm_epsilon)};
   }
 
   [[nodiscard]] Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer,
@@ -132,6 +135,22 @@ std::array<at::Tensor, 3> AttentionInput::split() const {
   }
   const std::vector<at::Tensor> qkv = own.chunk(3, 1);
   return {qkv[0], qkv[1], qkv[2]};
+}
+
+at::Tensor input_sum(const InputLayer& layer, const InputTokens& input,
+                     at::Tensor (*look_up)(const at::Tensor& table, const at::Tensor& tokens)) {
+  const auto upload = [&](const std::vector<int>& list) {
+    return torch::upload(at::tensor(list).to(at::kLong), layer.table.device());
+  };
+  const at::Tensor tokens = upload(input.tokens);
+  const at::Tensor is_token = tokens.ne(InputTokens::start);
+  at::Tensor rows = look_up(layer.table, tokens * is_token);
+  if (std::ranges::count(input.tokens, InputTokens::start) > 0) {
+    const at::Tensor share = is_token.to(at::kFloat).unsqueeze(1);
+    rows = rows * share;
+    if (layer.start.defined()) rows = rows + (1 - share) * layer.start;
+  }
+  return at::add(layer.sinusoids.index_select(0, upload(input.positions)), rows, layer.scale);
 }
 
 at::Tensor log_probabilities(const at::Tensor& hidden, const OutputLayer& layer) {

@@ -1,5 +1,6 @@
 #include "apps/transformer/transformer.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "apps/nmt/marian.hpp"
@@ -17,12 +18,39 @@ at::Tensor make_sinusoids(std::int64_t width) {
   return at::cat({angles.sin(), angles.cos()}, 1).to(at::kFloat);
 }
 
+std::span<const std::int64_t> values_of(const at::Tensor& list) {
+  TORCH_CHECK(list.is_cpu() && list.is_contiguous(), "a batch must be dense and on the host");
+  return {list.const_data_ptr<std::int64_t>(), static_cast<std::size_t>(list.numel())};
+}
+
 Offsets offsets_of(const at::Tensor& lengths) {
-  const at::Tensor host = lengths.cpu().contiguous();
-  const std::span values(host.const_data_ptr<std::int64_t>(), host.numel());
+  const std::span values = values_of(lengths);
   Offsets offsets(values.size() + 1);
   std::partial_sum(values.begin(), values.end(), offsets.begin() + 1);
   return offsets;
+}
+
+std::vector<int> tokens_of(const at::Tensor& list) {
+  const std::span values = values_of(list);
+  return {values.begin(), values.end()};
+}
+
+std::vector<int> positions_in(const Offsets& offsets) {
+  std::vector<int> positions(offsets.back());
+  for (std::size_t i = 0; i + 1 < offsets.size(); ++i) {
+    std::iota(positions.begin() + offsets[i], positions.begin() + offsets[i + 1], 0);
+  }
+  return positions;
+}
+
+/// The decoder's input: at each position, the token before it.
+InputTokens previous_tokens(const at::Tensor& target, const Offsets& offsets) {
+  InputTokens input{tokens_of(target), positions_in(offsets)};
+  std::shift_right(input.tokens.begin(), input.tokens.end(), 1);
+  for (std::size_t i = 0; i < input.tokens.size(); ++i) {
+    if (input.positions.at(i) == 0) input.tokens[i] = InputTokens::start;
+  }
+  return input;
 }
 
 }  // namespace
@@ -46,7 +74,7 @@ Transformer::Transformer(const nmt::ModelConfig& config, const Kernels* kernels)
 }
 
 torch::Loss Transformer::loss(const torch::Tensors& batch, RandomKey key) {
-  const at::Tensor& labels = batch.at("target");
+  const at::Tensor labels = torch::upload(batch.at("target"), embedding_.device());
   Pass pass = start_pass(key);
   const at::Tensor hidden = autocast(decode(batch, pass));
   const Losses losses =
@@ -59,21 +87,22 @@ at::Tensor Transformer::score(const torch::Tensors& batch) {
   constexpr std::int64_t rows_at_a_time = 256;
   Pass pass = start_pass({});
   const std::vector<at::Tensor> hidden = autocast(decode(batch, pass)).split(rows_at_a_time);
-  std::vector<at::Tensor> parts = batch.at("target").unsqueeze(1).split(rows_at_a_time);
+  const at::Tensor labels = torch::upload(batch.at("target"), embedding_.device());
+  std::vector<at::Tensor> parts = labels.unsqueeze(1).split(rows_at_a_time);
   for (std::size_t i = 0; i < parts.size(); ++i) {
     parts[i] = log_probabilities(hidden[i], output_layer()).gather(1, parts[i]);
   }
   return at::cat(parts).flatten();
 }
 
-at::Tensor Transformer::decode(const torch::Tensors& batch, Pass& pass) {
+Hidden Transformer::decode(const torch::Tensors& batch, Pass& pass) {
   const Offsets sources = offsets_of(batch.at("source_lengths"));
   const Offsets targets = offsets_of(batch.at("target_lengths"));
   const AttentionPattern to_past{targets, targets, config_.decoder.heads, true};
   const AttentionPattern to_source{targets, sources, config_.decoder.heads, false};
 
-  const at::Tensor encoded = encode(batch.at("source"), sources, pass);
-  at::Tensor x = embed_previous(batch.at("target").roll(1), positions_in(targets), pass);
+  const Hidden encoded = encode(tokens_of(batch.at("source")), sources, pass);
+  Hidden x = embed(previous_tokens(batch.at("target"), targets), pass);
   for (const DecoderLayer* layer : decoder_) {
     torch::await_weights(*layer);
     x = layer->self_attention(x, to_past, pass);
@@ -94,11 +123,10 @@ const Kernels& Transformer::kernels() const {
   return embedding_.is_cpu() ? fused_cpu_kernels() : fused_gpu_kernels();
 }
 
-at::Tensor Transformer::encode(const at::Tensor& tokens, const Offsets& offsets, Pass& pass) {
+Hidden Transformer::encode(std::vector<int> tokens, const Offsets& offsets, Pass& pass) {
   const AttentionPattern to_all{offsets, offsets, config_.encoder.heads, false};
   torch::await_weights(embedding_);
-  at::Tensor x =
-      add_positions(pass.kernels().embed(embedding_, tokens), positions_in(offsets), pass);
+  Hidden x = embed({std::move(tokens), positions_in(offsets)}, pass);
   for (const EncoderLayer* layer : encoder_) {
     torch::await_weights(*layer);
     x = layer->feed_forward(layer->self_attention(x, to_all, pass), pass);
@@ -106,27 +134,10 @@ at::Tensor Transformer::encode(const at::Tensor& tokens, const Offsets& offsets,
   return x;
 }
 
-at::Tensor Transformer::embed_previous(const at::Tensor& tokens, const at::Tensor& positions,
-                                       Pass& pass) {
-  const at::Tensor has_previous = positions.ne(0).to(at::kFloat).unsqueeze(1);
-  at::Tensor embedded = pass.kernels().embed(embedding_, tokens) * has_previous;
-  if (start_.defined()) embedded = embedded + (1 - has_previous) * start_;
-  return add_positions(embedded, positions, pass);
-}
-
-at::Tensor Transformer::add_positions(const at::Tensor& embedded, const at::Tensor& positions,
-                                      Pass& pass) {
-  sinusoids_ = sinusoids_.to(embedded.device());
+Hidden Transformer::embed(const InputTokens& input, Pass& pass) {
+  sinusoids_ = sinusoids_.to(embedding_.device());
   const double scale = config_.scale_embedding ? std::sqrt(config_.width) : 1;
-  return pass.dropout(at::add(sinusoids_.index_select(0, positions), embedded, scale));
-}
-
-at::Tensor Transformer::positions_in(const Offsets& offsets) const {
-  std::vector<std::int64_t> positions(offsets.back());
-  for (std::size_t i = 0; i + 1 < offsets.size(); ++i) {
-    std::iota(positions.begin() + offsets[i], positions.begin() + offsets[i + 1], 0);
-  }
-  return torch::upload(at::tensor(positions), embedding_.device());
+  return pass.embed({embedding_, sinusoids_, scale, start_}, input);
 }
 
 }  // namespace lockstep::transformer

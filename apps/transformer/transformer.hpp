@@ -15,7 +15,7 @@ class Transformer : public Composite {
   /// Without `kernels`, it takes those that its config and its device call for.
   explicit Transformer(const nmt::ModelConfig& config, const Kernels* kernels = nullptr);
 
-  /// On a batch of `TokenBatches`.
+  /// On a batch of `TokenBatches`, which is on the host.
   torch::Loss loss(const torch::Tensors& batch, RandomKey key);
 
   /// On the same: the log-probability of each target token.
@@ -24,11 +24,8 @@ class Transformer : public Composite {
   // The parts of `loss`, which a decoder uses a token at a time.
 
   [[nodiscard]] Pass start_pass(RandomKey key) const;
-  at::Tensor encode(const at::Tensor& tokens, const Offsets& offsets, Pass& pass);
-
-  /// The decoder's input, from the token before each position. At position 0 there is none, and its
-  /// embedding is the start, or zero.
-  at::Tensor embed_previous(const at::Tensor& tokens, const at::Tensor& positions, Pass& pass);
+  Hidden encode(std::vector<int> tokens, const Offsets& offsets, Pass& pass);
+  Hidden embed(const InputTokens& input, Pass& pass);
 
   [[nodiscard]] const nmt::ModelConfig& config() const { return config_; }
   [[nodiscard]] OutputLayer output_layer() const { return {embedding_, logit_bias_}; }
@@ -36,10 +33,8 @@ class Transformer : public Composite {
 
  private:
   /// The decoder's last state before each target token.
-  at::Tensor decode(const torch::Tensors& batch, Pass& pass);
+  Hidden decode(const torch::Tensors& batch, Pass& pass);
   [[nodiscard]] const Kernels& kernels() const;
-  at::Tensor add_positions(const at::Tensor& embedded, const at::Tensor& positions, Pass& pass);
-  [[nodiscard]] at::Tensor positions_in(const Offsets& offsets) const;
 
   nmt::ModelConfig config_;
   const Kernels* kernels_;

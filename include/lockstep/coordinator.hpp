@@ -62,8 +62,9 @@ struct CoordinatorOptions {
   /// CPU threads in each replica. Unlike the number of replicas, this can change the bits.
   int threads = 1;
 
-  /// How much gradient is exchanged at a time. It changes no bits.
-  std::size_t bucket_bytes = std::size_t{4} << 20;
+  /// How much gradient is exchanged at a time, or 0 for 32 MiB on GPUs and 4 MiB on the CPU. It
+  /// changes no bits.
+  std::size_t bucket_bytes = 0;
   /// On GPUs, the buckets take turns on so many streams, from 1 to 8. It changes no bits.
   int comm_streams = 1;
   /// A replica that takes longer over one call, or keeps the others waiting longer, is lost.
@@ -129,6 +130,11 @@ class Coordinator {
   /// order. Throws `UsageError` if the model has no such call.
   Future<Bytes> call(int rank, const std::string& name, Bytes arguments = {});
   Future<std::vector<Bytes>> call_all(const std::string& name, Bytes arguments = {});
+
+  /// Has GPU replicas allocate now, and after each restart, all that they need to add up a step of
+  /// up to `batches`. Otherwise they do so in the first such step, when the model may hold all of
+  /// the GPU. Throws `ReplicaError`, which names the size, if there is no room.
+  void reserve(int batches);
 
   /// Deals the batches out to the replicas and does not wait, so that the next step's batches can
   /// be built and sent while this one computes. A failure shows in `forward`.

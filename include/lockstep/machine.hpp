@@ -33,6 +33,8 @@ struct Machine {
   /// their places in this list.
   std::vector<Gpu> gpus{};
   std::string why_no_gpu{};
+  /// Whether there is an NVIDIA driver that cannot be used, such as one that is too old.
+  bool driver_fails = false;
 };
 
 /// Of the options, only `worker_program` counts.

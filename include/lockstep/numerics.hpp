@@ -6,7 +6,14 @@ namespace lockstep {
 
 /// What the model computes in. Weights, summed gradients and the optimizer's state are 32-bit
 /// floats whatever this is.
-enum class Precision : std::uint8_t { fp32, bf16, fp16 };
+enum class Precision : std::uint8_t {
+  fp32,
+  bf16,
+  fp16,
+  /// As `fp32`, but a GPU from Ampere on rounds the operands of matrix products to 10 bits of
+  /// mantissa, for its tensor cores.
+  tf32,
+};
 
 /// How the gradients of an update's batches are added.
 enum class Reduction : std::uint8_t {

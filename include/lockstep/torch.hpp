@@ -104,7 +104,7 @@ void await_weights(const ::torch::nn::Module& part);
 
 /// The type that autocast computes in.
 constexpr at::ScalarType scalar_type(Precision precision) {
-  if (precision == Precision::fp32) return at::kFloat;
+  if (precision == Precision::fp32 || precision == Precision::tf32) return at::kFloat;
   return precision == Precision::bf16 ? at::kBFloat16 : at::kHalf;
 }
 

@@ -35,8 +35,14 @@ class CpuDevice final : public Device {
 
   void blend(const Blend& blend, Stream /*stream*/) override { cpu::blend(blend); }
 
-  void step(const OptimizerStep& step, const StepMemory& memory) override {
-    cpu::step(step, memory);
+  void step(const OptimizerStep& step, const StepWork& work) override {
+    for (std::size_t i = 0; i < work.arrays.count / block_size; ++i) {
+      const StepMemory block = work.block(i);
+      cpu::step(step, block);
+      if (work.rounded.values == nullptr) continue;
+      std::uint16_t* copy = work.rounded.values + (block.weights - work.arrays.weights);
+      cpu::blend({{{block.weights}}, {copy, 1, work.rounded.encoding}, block_size});
+    }
   }
 };
 

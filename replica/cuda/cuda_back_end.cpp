@@ -48,6 +48,18 @@ Gpu describe(int index, int count) {
   return gpu;
 }
 
+/// The runtime says the same of an old driver as of none, but only an old one has a version.
+std::string why_no_gpu(cudaError_t status, const Machine& machine) {
+  if (machine.cuda_driver.empty()) return "there is no NVIDIA driver";
+  if (status == cudaErrorNoDevice) return cudaGetErrorString(status);
+  if (status != cudaErrorInsufficientDriver) {
+    return fmt::format("the NVIDIA driver fails: {}", cudaGetErrorString(status));
+  }
+  return fmt::format(
+      "the NVIDIA driver supports CUDA {}, and this build needs {}; update the driver",
+      machine.cuda_driver, CUDART_VERSION / 1000);
+}
+
 }  // namespace
 
 BackEnd cuda_back_end(int gpu) {
@@ -71,8 +83,8 @@ void inspect_cuda(Machine& machine) {
 
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-    machine.why_no_gpu =
-        machine.cuda_driver.empty() ? "there is no NVIDIA driver" : cudaGetErrorString(status);
+    machine.why_no_gpu = why_no_gpu(status, machine);
+    machine.driver_fails = !machine.cuda_driver.empty() && status != cudaErrorNoDevice;
     return;
   }
   for (int index = 0; index < count; ++index) machine.gpus.push_back(describe(index, count));

@@ -19,6 +19,18 @@ OwnedStream urgent_stream() {
   return {created, cudaStreamDestroy};
 }
 
+[[noreturn]] void throw_out_of_memory(std::size_t bytes) {
+  cudaGetLastError();  // Or the model's next launch would find this error.
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "measure the GPU's memory");
+  const auto mib = [](std::size_t size) { return static_cast<double>(size) / (1 << 20); };
+  throw OutOfDeviceMemory(fmt::format(
+      "the GPU has no room for another {:.1f} MiB of weights, gradients or optimizer state, with "
+      "{:.0f} of {:.0f} MiB free; use a smaller model, more GPUs, or --reduction fast",
+      mib(bytes), mib(free), mib(total)));
+}
+
 }  // namespace
 
 CudaDevice::CudaDevice(int gpu) : gpu_(gpu) { CudaDevice::select(); }
@@ -40,8 +52,9 @@ std::string CudaDevice::hardware() const {
 
 DeviceMemory CudaDevice::allocate_uncleared(std::size_t bytes) {
   void* data = nullptr;
-  check(cudaMalloc(&data, std::max<std::size_t>(bytes, 1)),
-        fmt::format("allocate {} bytes", bytes));
+  const cudaError_t status = cudaMalloc(&data, std::max<std::size_t>(bytes, 1));
+  if (status == cudaErrorMemoryAllocation) throw_out_of_memory(bytes);
+  check(status, "allocate memory");
   return {static_cast<std::byte*>(data), [](std::byte* owned) { cudaFree(owned); }};
 }
 
@@ -93,9 +106,9 @@ void CudaDevice::blend(const Blend& blend, Stream which) {
   check(launch_blend(arguments, blend.count, stream(which)), "launch the blend");
 }
 
-void CudaDevice::step(const OptimizerStep& step, const StepMemory& memory) {
+void CudaDevice::step(const OptimizerStep& step, const StepWork& work) {
   const auto launch = [&](const auto& rule) {
-    return launch_step(rule, memory, stream(Stream::compute));
+    return launch_step(rule, work, stream(Stream::compute));
   };
   check(std::visit(launch, step), "launch the optimizer");
 }

@@ -28,7 +28,7 @@ class CudaDevice final : public Device {
   void copy(void* to, const void* from, std::size_t bytes) override;
   void sum(const TreeSum& sum, Stream which) override;
   void blend(const Blend& blend, Stream which) override;
-  void step(const OptimizerStep& step, const StepMemory& memory) override;
+  void step(const OptimizerStep& step, const StepWork& work) override;
 
  private:
   int gpu_;

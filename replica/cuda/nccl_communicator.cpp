@@ -1,6 +1,7 @@
 #include "replica/cuda/nccl_communicator.hpp"
 
 #include <algorithm>
+#include <exception>
 
 namespace lockstep::replica::cuda {
 namespace {
@@ -29,9 +30,31 @@ NcclCommunicator::NcclCommunicator(std::shared_ptr<CudaDevice> device, const Mem
   for (std::size_t number = 0; number < unique_ids.size(); ++number) {
     lanes_.push_back({number, device_->stream(exchange_stream(number))});
   }
+  if (size() > 1) connect_peers();
+}
+
+/// NCCL connects two ranks, and allocates for them, at their first send. While it does, even a poll
+/// can block, so no deadline of ours would hold. This makes that part of start-up, and the
+/// replicas' environment does the same for the collectives.
+void NcclCommunicator::connect_peers() {
+  auto* words = as<float>(allocate_replicated(2 * sizeof(float) * size()));
+  float* arrived = words + size();
+  for (const Lane& lane : lanes_) {
+    event_.order(compute_stream_, lane.stream);
+    nccl_.run_group("connect", lane.number, [&](ncclComm_t comm) {
+      for (int peer = 0; peer < size(); ++peer) {
+        if (peer == rank()) continue;
+        nccl_.require(ncclSend(words, 1, ncclFloat, peer, comm, lane.stream), "connect");
+        nccl_.require(ncclRecv(arrived + peer, 1, ncclFloat, peer, comm, lane.stream), "connect");
+      }
+    });
+  }
+  wait();
 }
 
 NcclCommunicator::~NcclCommunicator() {
+  // After a failure the peers are not about to finalize, and the session aborts.
+  if (std::uncaught_exceptions() > 0) return;
   try {
     wait();
     nccl_.finalize();
@@ -52,7 +75,7 @@ Communicator::Gather NcclCommunicator::start_gather(std::span<const Contribution
   cudaStream_t stream = lanes_.front().stream;
   event_.order(compute_stream_, stream);
   for (const Lane& other : std::span(lanes_).subspan(1)) event_.order(other.stream, stream);
-  if (!contributions.empty()) {
+  if (!contributions.empty() && size() > 1) {
     nccl_.run_group("gather", 0, [&](ncclComm_t comm) { queue_gather(contributions, comm); });
   }
   gathered_[++gathers_ % max_open_gathers].record(stream);
@@ -87,12 +110,13 @@ Received NcclCommunicator::exchange(std::span<const Transfer> transfers) {
     if (transfer.to == rank() && transfer.from != rank()) incoming += transfer.elements.size();
   }
   count_traffic(incoming * sizeof(float));
-  Lane& lane = next_lane();
-  float* next = inbox(lane, incoming);
+  reserve_inbox(incoming);
+  const Lane& lane = next_lane();
+  float* next = lane.inbox;
 
   // Both ends walk the same list, so the sends and receives between two ranks match in order.
   Received received{exchange_stream(lane.number)};
-  nccl_.run_group("exchange", lane.number, [&](ncclComm_t comm) {
+  const auto queue = [&](ncclComm_t comm) {
     for (const auto& [from, to, buffer, elements] : transfers) {
       const float* mine = buffers_[buffer] + elements.begin;
       const std::size_t count = elements.size();
@@ -106,7 +130,8 @@ Received NcclCommunicator::exchange(std::span<const Transfer> transfers) {
         next += count;
       }
     }
-  });
+  };
+  size() > 1 ? nccl_.run_group("exchange", lane.number, queue) : queue(nullptr);
   return received;
 }
 
@@ -119,6 +144,7 @@ Received NcclCommunicator::reduce_scatter(std::span<const Range> shards) {
   float* whole = buffers_.front() + all.begin;
   float* mine = buffers_.front() + shards[rank()].begin;
   const Lane& lane = next_lane();
+  if (size() == 1) return {exchange_stream(lane.number), {mine}};
   nccl_.run_group("add gradients", lane.number, [&](ncclComm_t comm) {
     nccl_.require(
         equal ? ncclReduceScatter(whole, mine, count, ncclFloat, ncclSum, comm, lane.stream)
@@ -140,14 +166,15 @@ void NcclCommunicator::wait_for_compute() {
 
 /// One inbox serves all of a lane's buckets: the sums that read it are on the same stream as the
 /// next receive.
-float* NcclCommunicator::inbox(Lane& lane, std::size_t elements) {
-  if (elements > lane.inbox_elements) {
-    // The old one is kept, since freeing it would block behind the collectives in flight.
-    lane.inbox_elements = std::max(elements, lane.inbox_elements * 2);
-    DeviceMemory memory = CudaDevice::allocate_uncleared(lane.inbox_elements * sizeof(float));
+void NcclCommunicator::reserve_inbox(std::size_t elements) {
+  if (elements <= inbox_elements_) return;
+  // The old ones are kept, since freeing them would block behind the collectives in flight.
+  const std::size_t room = std::max(elements, 2 * inbox_elements_);
+  for (Lane& lane : lanes_) {
+    DeviceMemory memory = CudaDevice::allocate_uncleared(room * sizeof(float));
     lane.inbox = as<float>(memory_.emplace_back(std::move(memory)).get());
   }
-  return lane.inbox;
+  inbox_elements_ = room;
 }
 
 }  // namespace lockstep::replica::cuda

@@ -27,6 +27,7 @@ class NcclCommunicator final : public Communicator {
   Gather start_gather(std::span<const Contribution> contributions) override;
   void await_gather(Gather gather) override;
   float* add_exchange_buffer(std::size_t elements) override;
+  void reserve_inbox(std::size_t elements) override;
   void offer() override;
   [[nodiscard]] bool offers_are_in() const override { return true; }
   Received exchange(std::span<const Transfer> transfers) override;
@@ -41,16 +42,16 @@ class NcclCommunicator final : public Communicator {
     std::size_t number = 0;
     cudaStream_t stream = nullptr;
     float* inbox = nullptr;
-    std::size_t inbox_elements = 0;
   };
 
+  void connect_peers();
   void queue_gather(std::span<const Contribution> contributions, ncclComm_t comm) const;
   Lane& next_lane() { return lanes_[exchanges_++ % lanes_.size()]; }
-  float* inbox(Lane& lane, std::size_t elements);
 
   std::shared_ptr<CudaDevice> device_;
   cudaStream_t compute_stream_;
   std::vector<Lane> lanes_;
+  std::size_t inbox_elements_ = 0;
   Event event_;
   std::array<Event, max_open_gathers> gathered_;  ///< Used in turn.
   Gather gathers_ = 0;

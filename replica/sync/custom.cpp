@@ -19,7 +19,9 @@ class CustomStrategy final : public OwnWeights, private SyncRound {
   CustomStrategy(const CustomSync& options, const SyncSetup& setup)
       : OwnWeights(setup, with_origin(options.state)),
         options_(options),
-        rule_(setup.extensions.sync_rules.at(options.rule)) {}
+        rule_(setup.extensions.sync_rules.at(options.rule)) {
+    mixer_.reserve(everyone_.communicator.size() - 1);  // The rule may name any neighbours.
+  }
 
  private:
   void start() override { copy(array(options_.state.size()), weights()); }

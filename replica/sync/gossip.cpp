@@ -25,7 +25,9 @@ class GossipStrategy final : public OwnWeights {
  public:
   GossipStrategy(const Gossip& options, const SyncSetup& setup)
       : OwnWeights(setup, std::vector<std::string>(options.overlap ? 1 : 0, "correction")),
-        options_(options) {}
+        options_(options) {
+    mixer_.reserve(distances_in(options.graph, everyone_.communicator.size(), 0).size());
+  }
 
  private:
   /// An overlapped round always ends one update later, so that the bits do not depend on timing.

@@ -13,6 +13,11 @@ Mixer::Mixer(const Workspace& everyone, Codec codec)
       outbox_(everyone, {}),
       gathered_(as<float>(everyone.communicator.allocate_replicated(everyone.flat_bytes()))) {}
 
+void Mixer::reserve(std::size_t neighbours) const {
+  const Range longest = everyone_.sharding.buckets.front().elements;
+  everyone_.communicator.reserve_inbox(neighbours * codec_.words(longest).size());
+}
+
 void Mixer::combine(float* output, double a, const float* x, double b, const float* y) const {
   everyone_.device.blend({{{x, a}, {y, b}}, {output}, everyone_.layout.elements}, Stream::compute);
 }

@@ -13,6 +13,9 @@ class Mixer {
 
   [[nodiscard]] bool lossless() const { return codec_.lossless(); }
 
+  /// Allocates now what a mean with so many neighbours needs.
+  void reserve(std::size_t neighbours) const;
+
   /// output = a * x + b * y
   void combine(float* output, double a, const float* x, double b, const float* y) const;
 

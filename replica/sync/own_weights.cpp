@@ -29,9 +29,6 @@ OwnWeights::OwnWeights(const SyncSetup& setup, std::vector<std::string> array_na
   while (arrays_.size() < array_names_.size()) {
     arrays_.push_back(everyone_.device.allocate(everyone_.flat_bytes()));
   }
-  // The first exchanges allocate, and by the first round the model may hold all of a GPU.
-  std::ignore = verdicts_.all_gather({});
-  mixer_.average_exactly(weights());
 }
 
 Range OwnWeights::batches_of(std::size_t count) const {

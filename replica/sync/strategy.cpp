@@ -15,8 +15,8 @@ std::optional<Workspace> workspace_on(Communicator* solo, const Workspace& every
 Encoding bound_encoding(const SyncSetup& setup, SyncStrategy::Team team) {
   const Precision precision = setup.options.precision;
   const bool rounded = team == SyncStrategy::Team::everyone && setup.model.takes_rounded_weights();
-  if (!rounded || precision == Precision::fp32) return Encoding::fp32;
-  return precision == Precision::bf16 ? Encoding::bf16 : Encoding::fp16;
+  if (rounded && precision == Precision::bf16) return Encoding::bf16;
+  return rounded && precision == Precision::fp16 ? Encoding::fp16 : Encoding::fp32;
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include <ATen/Parallel.h>
+#include <c10/core/AutogradState.h>
 #include <torch/csrc/autograd/function_hook.h>
 #include <torch/csrc/autograd/variable.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
@@ -213,6 +214,12 @@ void configure(const ModelContext& context) {
   at::globalContext().setDeterministicAlgorithms(context.deterministic, /*warn_only=*/false);
   // The line above would also fill each new tensor with NaN, a pass over memory for every result.
   at::globalContext().setDeterministicFillUninitializedMemory(false);
+  // A replica has one device, so a second thread for its backward pass would only add hand-overs.
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+  if (context.gpu && context.precision == Precision::tf32) {
+    at::globalContext().setFloat32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL,
+                                            at::Float32Precision::TF32);
+  }
   // TorchScript may rewrite a graph after its first runs, so a batch's bits could depend on how
   // many came before it on the same replica.
   ::torch::jit::setGraphExecutorOptimize(!context.deterministic);

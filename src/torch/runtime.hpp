@@ -65,7 +65,7 @@ class WarnOnce final : public c10::WarningHandler {
 class Autocast {
  public:
   Autocast(at::DeviceType device, Precision precision) : device_(device) {
-    if (precision == Precision::fp32) return;
+    if (scalar_type(precision) == at::kFloat) return;
     at::autocast::set_autocast_dtype(device, scalar_type(precision));
     at::autocast::set_autocast_enabled(device, true);
   }

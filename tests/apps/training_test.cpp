@@ -80,6 +80,15 @@ TEST_P(ShortRun, LearnsToTheSameBitsInFp32) { expect_to_learn_to_the_same_bits(P
 TEST_P(ShortRun, LearnsToTheSameBitsInBf16) { expect_to_learn_to_the_same_bits(Precision::bf16); }
 TEST_P(ShortRun, LearnsToTheSameBitsInFp16) { expect_to_learn_to_the_same_bits(Precision::fp16); }
 
+TEST_P(ShortRun, RoundsItsProductsUnderTf32OnAGpuAndNotOnTheCpu) {
+  const auto alone_in = [](Precision precision) {
+    return train(Pool{GetParam().back_end, 1}.with({.precision = precision}));
+  };
+  const Outcome tf32 = alone_in(Precision::tf32);
+  EXPECT_LT(tf32.loss, 1);
+  EXPECT_EQ(tf32.weights == alone_in(Precision::fp32).weights, GetParam().back_end == BackEnd::cpu);
+}
+
 TEST_P(ShortRun, LearnsWithReferenceKernelsAndFastReduction) {
   nmt::ModelConfig config = one_layer;
   config.fused_kernels = false;

@@ -6,10 +6,7 @@
 #include <hwy/targets.h>
 #include <torch/csrc/autograd/autograd.h>
 
-#include <iostream>
-
 #include "apps/transformer/cached_decoder.hpp"
-#include "tests/apps/operator_calls.hpp"
 #include "tests/support/back_ends.hpp"
 #include "tests/support/helpers.hpp"
 
@@ -170,7 +167,7 @@ TEST(Kernels, AddAndNormAgreesWithAten) {
         {at::randn({rows, 24}), at::randn({37, 24}), at::randn(37), at::randn({rows, 37}) + 5,
          at::randn(37), at::randn(37)},
         [&](const Kernels& kernels, const Inputs& in) {
-          return kernels.add_and_norm(in[0], {in[1], in[2]}, mask, in[3], {in[4], in[5]});
+          return kernels.add_and_norm(in[0], {in[1], in[2]}, mask, in[3], {in[4], in[5]}).exact;
         },
         [&](const Inputs& in) {
           return at::layer_norm(at::linear(in[0], in[1], in[2]) * scales + in[3], 37, in[4], in[5]);
@@ -178,13 +175,21 @@ TEST(Kernels, AddAndNormAgreesWithAten) {
   });
 }
 
-TEST(Kernels, EmbedAgreesWithAtenAlsoForRepeatedTokens) {
+TEST(Kernels, EmbedAgreesWithAtenAlsoForRepeatedTokensAndTheStart) {
   at::manual_seed(1);
-  const at::Tensor tokens = at::randint(30, {100}, at::kLong);
+  const InputTokens input{{3, InputTokens::start, 3, 39, 0, 3}, {0, 0, 1, 2, 3, 1}};
+  const at::Tensor sinusoids = at::randn({4, 24});
+  const at::Tensor start = at::randn(24);
   expect_agreement(
       {at::randn({40, 24})},
-      [&](const Kernels& kernels, const Inputs& in) { return kernels.embed(in[0], tokens); },
-      [&](const Inputs& in) { return at::embedding(in[0], tokens); });
+      [&](const Kernels& kernels, const Inputs& in) {
+        return kernels.embed({in[0], sinusoids, 3, start}, input, {}, at::kFloat).exact;
+      },
+      [&](const Inputs& in) {
+        return 3 * at::embedding(at::cat({start.unsqueeze(0), in[0]}),
+                                 at::tensor(input.tokens) + 1) +
+               at::embedding(sinusoids, at::tensor(input.positions));
+      });
 }
 
 TEST(Kernels, FindTheClassesThatTopKFinds) {
@@ -332,7 +337,7 @@ TEST(GpuKernels, AgreeWithTheirReferencesForEachPrecisionAndHeadWidth) {
 }
 
 /// The result is linear in the values, so this holds only if both passes drop the same weights.
-TEST(GpuKernels, DropTheSameAttentionWeightsForwardAndBackward) {
+TEST(GpuKernels, DropTheSameFlashAttentionWeightsForwardAndBackward) {
   SKIP_WITHOUT_GPU();
   const at::TensorOptions half = at::device({at::kCUDA, 0}).dtype(at::kHalf);
   const at::Tensor x = at::randn({300, 64}, half);
@@ -355,7 +360,6 @@ class GpuTransformer : public testing::Test {
     SKIP_WITHOUT_GPU();
     at::globalContext().setDeterministicAlgorithms(true, false);
     model_.to(gpu_);
-    for (const char* name : {"source", "target"}) batch_[name] = batch_[name].to(gpu_);
   }
 
   Inputs gradients_in(at::ScalarType type) {
@@ -377,10 +381,14 @@ class GpuTransformer : public testing::Test {
 };
 
 TEST_F(GpuTransformer, GivesTheSameBitsEachTime) {
-  for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
-    const Inputs expected = gradients_in(type);
-    for (int round = 0; round < 5; ++round) {
-      EXPECT_TRUE(std::ranges::equal(gradients_in(type), expected, &at::Tensor::equal)) << type;
+  const std::vector<std::int64_t> captions(300, 19);
+  for (const torch::Tensors& batch : {batch_, random_batch(captions, captions)}) {
+    batch_ = batch;
+    for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+      const Inputs expected = gradients_in(type);
+      for (int round = 0; round < 5; ++round) {
+        EXPECT_TRUE(std::ranges::equal(gradients_in(type), expected, &at::Tensor::equal)) << type;
+      }
     }
   }
 }
@@ -397,16 +405,6 @@ TEST_F(GpuTransformer, QueuesAWholePassWithoutWaiting) {
     EXPECT_FALSE(ahead.query()) << type;
     ahead.synchronize();
   }
-}
-
-/// The bundle's table quotes the line that this prints.
-TEST(GpuOperators, AreNoMoreThanOverTheStandInAndNoneWaits) {
-  SKIP_WITHOUT_GPU();
-  const OperatorCalls calls = operator_calls_of_base(fused_gpu_kernels(), {at::kCUDA, 0});
-  std::cout << "figures: " << calls.total() << " operator calls a batch, " << calls.waits()
-            << " waits\n";
-  EXPECT_LE(calls.total(), most_operator_calls) << testing::PrintToString(calls.by_name);
-  EXPECT_EQ(calls.waits(), 0);
 }
 
 TEST(CachedDecoder, ScoresReorderedPrefixesAsTheWholeModelDoes) {

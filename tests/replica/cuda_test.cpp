@@ -75,6 +75,82 @@ TEST_F(CudaBackEnd, SaysWhatWasFoundInPlaceOfAMissingGpu) {
   EXPECT_EQ(start(on_devices("auto")).replicas()[0].device, "CPU");
 }
 
+TEST_F(CudaBackEnd, WarnsThatItUsesTheCpuIfTheDriverIsTooOld) {
+  const auto warnings = [] {
+    testing::internal::CaptureStderr();
+    EXPECT_EQ(start(on_devices("auto")).replicas()[0].device, "CPU");
+    return testing::internal::GetCapturedStderr();
+  };
+  const ScopedVariable hidden("CUDA_VISIBLE_DEVICES", "");
+  EXPECT_EQ(warnings(), "");
+  const ScopedVariable old("STAND_IN_FAULT", "old-driver");
+  EXPECT_THAT(warnings(), testing::MatchesRegex("warning: using the CPU.*CUDA 12.8.*update.*"));
+  EXPECT_THAT([] { start(on_devices("0")); }, fails_with<UsageError>("update the driver"));
+}
+
+TEST_F(CudaBackEnd, ConnectsEachPairOfRanksOnEachStreamAtStartUp) {
+  Coordinator replicas = start(on_stand_in(3, {.bucket_bytes = 8192, .comm_streams = 2}));
+  EXPECT_EQ(events("first send").size(), 3 * 2 * 2);
+  replicas.step(batches(0, 3));
+  replicas.update();
+  EXPECT_THAT(events("first send"), ElementsAre());
+}
+
+TEST_F(CudaBackEnd, AllocatesNothingAfterStartUp) {
+  const auto allocations = [this](const CoordinatorOptions& options, bool reserved) {
+    Coordinator replicas = start(on_stand_in(3, options));
+    if (reserved) replicas.reserve(14);
+    replicas.restart(replicas.save_checkpoint());
+    events();
+    for (const int count : {14, 13, 7, 1, 1}) {
+      replicas.step(batches(count, count));
+      replicas.update();
+    }
+    replicas.evaluate(batches(0, 2));
+    replicas.save_checkpoint();
+    return events("allocate").size();
+  };
+  EXPECT_GT(allocations({}, false), 0);
+  for (const CoordinatorOptions& options :
+       {CoordinatorOptions{.measure_noise = true, .bucket_bytes = 8192, .comm_streams = 2},
+        {.reduction = Reduction::fast},
+        {.compression = Compression::bf16},
+        {.sync = LocalSgd{1}},
+        {.sync = Gossip{1, GossipGraph::complete}},
+        {.sync = Asynchronous{}}}) {
+    EXPECT_EQ(allocations(options, true), 0) << options.sync.index();
+  }
+}
+
+TEST_F(CudaBackEnd, NamesTheSizeThatDoesNotFitAndDoesNotStartAgain) {
+  const auto no_room = fails_with<ReplicaError>("no room for another 0.0 MiB", "MiB free");
+  const ScopedVariable enough_to_start("STAND_IN_MEMORY", "900000");
+  EXPECT_THAT([&] { run("run", {.batches_per_update = 4000, .max_epochs = 1}, on_stand_in(2)); },
+              no_room);
+  EXPECT_THAT(logged("run", "replica_started", "rank"), ElementsAre(0, 1));
+  const ScopedVariable enough_for_the_kernel_check("STAND_IN_MEMORY", "750000");
+  EXPECT_THAT([] { start(on_stand_in(2)); }, no_room);
+}
+
+TEST_F(CudaBackEnd, StepsEachParameterGroupInOneLaunchThatAlsoRoundsIt) {
+  Coordinator replicas =
+      start(on_stand_in(2, {.groups = {{.name = "head", .parameters = {"head.*"}}},
+                            .precision = Precision::bf16,
+                            .bucket_bytes = 8192}),
+            "rounds takes_copy");
+  replicas.step({Samples{.use_rare = true}});
+  events();
+  replicas.update();
+  EXPECT_EQ(events("launch").size(), 2 * 2);
+}
+
+TEST_F(CudaBackEnd, LeavesNcclOutOfALoneReplicasUpdates) {
+  for (const Reduction reduction : {Reduction::ordered, Reduction::fast}) {
+    weights_after(on_stand_in(1, {.reduction = reduction}));
+    EXPECT_THAT(events("group"), ElementsAre());
+  }
+}
+
 TEST_F(CudaBackEnd, LetsReplicasShareAGpuWhateverNcclsVariablesSay) {
   const ScopedVariable host("NCCL_HOSTID", "one");
   const ScopedVariable address("NCCL_COMM_ID", "localhost:1");
@@ -237,10 +313,10 @@ TEST_F(CudaBackEnd, GivesOtherBitsIfAStreamDoesNotWaitForTheOther) {
   }
 }
 
-TEST_F(CudaBackEnd, StopsAtStartUpIfAKernelIsWrong) {
-  const ScopedVariable broken("STAND_IN_FAULT", "idle-thread");
+TEST_F(CudaBackEnd, StopsAtStartUpIfAKernelLacksABarrier) {
+  const ScopedVariable broken("STAND_IN_FAULT", "skipped-barrier");
   EXPECT_THAT([] { start(on_stand_in(2)); },
-              fails_with<ReplicaError>("SGD kernel", "stand-in", "--kernels reference"));
+              fails_with<ReplicaError>("tree sum kernel", "stand-in", "--kernels reference"));
 }
 
 TEST_F(CudaBackEnd, FailsTheAllReduceTrialOnAFlippedBit) {

@@ -46,6 +46,7 @@ cudaError_t cudaDriverGetVersion(int* version) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
+  if (has_fault("old-driver")) return cudaErrorInsufficientDriver;
   *count = static_cast<int>(visible_gpus().size());
   return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
 }
@@ -79,6 +80,12 @@ cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
   gpu->use_context();
   *memory = gpu->allocate(bytes);
   return *memory != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
+  *free = Gpu::Call()->free_bytes();
+  *total = Gpu::total_bytes();
+  return cudaSuccess;
 }
 
 cudaError_t cudaMallocHost(void** memory, std::size_t bytes) {

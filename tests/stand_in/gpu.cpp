@@ -67,20 +67,27 @@ int Gpu::use_context() {
 
 void Gpu::select(int ordinal) { selected = ordinal; }
 
+std::size_t Gpu::total_bytes() {
+  const char* given = std::getenv("STAND_IN_MEMORY");
+  return given != nullptr ? std::stoul(given) : arena_bytes;
+}
+
 void* Gpu::allocate(std::size_t bytes) {
   // A gap after each, so that no range can run on into the next one.
   const std::size_t room = (bytes / alignment + 2) * alignment;
-  if (room > arena_bytes - used_) return nullptr;
+  if (room > free_bytes()) return nullptr;
+  note("allocate");
   std::byte* memory = arena_ + used_;
   used_ += room;
   allocated_[memory] = bytes;
   protect(PROT_READ | PROT_WRITE);
   std::memset(memory, poison, room);
-  protect(PROT_NONE);
+  if (!at_once_) protect(PROT_NONE);
   return memory;
 }
 
 void* Gpu::allocate_pinned(std::size_t bytes) {
+  note("allocate pinned");
   auto* memory = new std::byte[bytes];
   pinned_[memory] = bytes;
   return std::memset(memory, poison, bytes);

@@ -16,8 +16,9 @@
 /// A stand-in for the CUDA runtime and NCCL, on host memory. It is as unkind as their manuals
 /// allow, so that a mistake in the code above it fails a test. It shows nothing about a real GPU.
 ///
-/// It reads two variables. `STAND_IN_JOURNAL` names a file that gets a line for each event that a
-/// test may count. `STAND_IN_FAULT` names a defect for the tests to notice.
+/// It reads three variables. `STAND_IN_JOURNAL` names a file that gets a line for each event that a
+/// test may count. `STAND_IN_MEMORY` gives each GPU fewer bytes. `STAND_IN_FAULT` names a defect
+/// for the tests to notice.
 namespace lockstep::test::stand_in {
 
 void note(const std::string& event);
@@ -47,11 +48,27 @@ class Gpu {
     std::unique_lock<std::recursive_mutex> lock_;
   };
 
+  /// While it lives, a kernel runs as it is launched, and may use host memory.
+  class AtOnce {
+   public:
+    AtOnce() { gpu_->at_once_ = true; }
+    AtOnce(const AtOnce&) = delete;
+    AtOnce& operator=(const AtOnce&) = delete;
+    ~AtOnce() { gpu_->at_once_ = false; }
+
+   private:
+    Call gpu_;
+  };
+
+  [[nodiscard]] bool runs_at_once() const { return at_once_; }
+
   /// Creates a context on the calling thread's device, as most CUDA calls do. Returns the machine's
   /// number for that device.
   int use_context();
   static void select(int ordinal);
 
+  [[nodiscard]] static std::size_t total_bytes();
+  [[nodiscard]] std::size_t free_bytes() const { return total_bytes() - used_; }
   void* allocate(std::size_t bytes);
   void* allocate_pinned(std::size_t bytes);
   bool free(void* memory);
@@ -97,6 +114,7 @@ class Gpu {
   Ranges pinned_;
   std::map<cudaStream_t, std::deque<Queued>> streams_;  ///< Those that have work.
   std::size_t queued_ = 0;
+  bool at_once_ = false;
 };
 
 }  // namespace lockstep::test::stand_in

@@ -47,6 +47,11 @@ ncclResult_t Rank::start(const std::vector<Operation>& group) {
   if (std::ranges::count(group, group.front().stream, &Operation::stream) < std::ssize(group)) {
     return refuse("a group on several streams would make them wait for each other");
   }
+  note("group");
+  for (const Operation& operation : group) {
+    const bool sends = operation.signature.starts_with("transfer") && !operation.sends.empty();
+    if (sends && connected_.insert(operation.sends[0].to).second) note("first send to a peer");
+  }
   return begin([this, group] {
     enqueue(group);
     return true;

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -62,6 +63,7 @@ class Rank : public std::enable_shared_from_this<Rank> {
 
   Fabric fabric_;
   std::function<bool()> in_progress_;  ///< Returns whether it is over.
+  std::set<int> connected_;            ///< The peers that it has sent to.
   int calls_ = 0;
   int running_ = 0;  ///< Groups that are on a stream.
   bool failed_ = false;

@@ -11,16 +11,21 @@ bool is_float(const at::Tensor& x) { return x.scalar_type() == at::kFloat; }
 
 class CpuKernels final : public FusedKernels {
  public:
+  [[nodiscard]] Hidden embed(const InputLayer& layer, const InputTokens& input, DropoutMask mask,
+                             at::ScalarType /*type*/) const override {
+    const at::Tensor sum = input_sum(layer, input, cpu::look_up);
+    return {mask.threshold == 0 ? sum : dropout(sum, mask)};
+  }
+
   [[nodiscard]] at::Tensor linear(const at::Tensor& x, const Affine& layer,
                                   bool rectified) const override {
     return is_float(x) ? cpu::linear(x, layer, rectified)
                        : FusedKernels::linear(x, layer, rectified);
   }
 
-  [[nodiscard]] at::Tensor add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
-                                        const at::Tensor& residual,
-                                        const Affine& norm) const override {
-    return is_float(x) ? cpu::add_and_norm(x, out, mask, residual, norm)
+  [[nodiscard]] Hidden add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
+                                    const at::Tensor& residual, const Affine& norm) const override {
+    return is_float(x) ? Hidden{cpu::add_and_norm(x, out, mask, residual, norm)}
                        : FusedKernels::add_and_norm(x, out, mask, residual, norm);
   }
 
@@ -73,18 +78,6 @@ class CpuKernels final : public FusedKernels {
     }
   }
 
-  void add_rows(const at::Tensor& rows, const at::Tensor& tokens,
-                const at::Tensor& table) const override {
-    const at::Tensor dense = rows.contiguous();
-    const simd::Rows from = cpu::rows_of(dense);
-    const simd::Rows to = cpu::rows_of(table);
-    const auto token = tokens.accessor<std::int64_t, 1>();
-    const std::int64_t width = dense.size(1);
-    for (std::int64_t i = 0; i < token.size(0); ++i) {
-      std::transform(from[i], from[i] + width, to[token[i]], to[token[i]], std::plus());
-    }
-  }
-
   void apply_mask(DropoutMask mask, const at::Tensor& input, const at::Tensor& residual,
                   const at::Tensor& output) const override {
     at::parallel_for(0, input.numel(), 1 << 15, [&](std::int64_t begin, std::int64_t end) {
@@ -94,9 +87,9 @@ class CpuKernels final : public FusedKernels {
     });
   }
 
-  [[nodiscard]] double cross_entropy(const at::Tensor& logits, const at::Tensor& labels,
-                                     float smoothing, const at::Tensor& losses) const override {
-    const std::int64_t classes = logits.size(1);
+  [[nodiscard]] double cross_entropy(const at::Tensor& logits, std::int64_t classes,
+                                     const at::Tensor& labels, float smoothing,
+                                     const at::Tensor& losses) const override {
     const auto* label = labels.const_data_ptr<std::int64_t>();
     const simd::Rows rows = cpu::rows_of(logits);
     const simd::Rows results = cpu::rows_of(losses);

@@ -6,6 +6,9 @@
 /// The CPU's own forms of `Kernels`' operations. All their tensors are in 32 bits.
 namespace lockstep::transformer::cpu {
 
+/// The rows of a table, which may be in any type.
+at::Tensor look_up(const at::Tensor& table, const at::Tensor& tokens);
+
 at::Tensor linear(const at::Tensor& x, const Affine& layer, bool rectified);
 at::Tensor add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
                         const at::Tensor& residual, const Affine& norm);

@@ -1,17 +1,17 @@
-// Stands in for launch.cu in a build without CUDA.
+// Stands in for the rest of this folder in a build without CUDA.
 
-#include "apps/transformer/gpu/launch.hpp"
+#include "apps/transformer/kernels.hpp"
 #include "lockstep/error.hpp"
 
-namespace lockstep::transformer::gpu {
+namespace lockstep::transformer {
 namespace {
 
 constexpr const char* absent = "Lockstep was built without CUDA";
 
 }  // namespace
 
-void launch(const DropoutAdd& /*work*/) { throw UsageError(absent); }
+std::unique_ptr<Kernels> make_gpu_kernels(int /*capability*/) { throw UsageError(absent); }
 
-void launch(const CrossEntropy& /*work*/) { throw UsageError(absent); }
+int gpu_capability() { throw UsageError(absent); }
 
-}  // namespace lockstep::transformer::gpu
+}  // namespace lockstep::transformer

@@ -1,0 +1,75 @@
+"""Runs the bundle's commands until a deadline, and keeps what each one prints."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+BUNDLE = Path(__file__).resolve().parent
+LOCKSTEP = BUNDLE / "bin/lockstep"
+
+
+class FailedError(Exception):
+    """A check has not shown what it should."""
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise FailedError(problem)
+
+
+def last_line(output: str) -> str:
+    return output.strip().rpartition("\n")[2][:160]
+
+
+@dataclass
+class Command:
+    process: subprocess.Popen[str]
+    log: Path
+    deadline: float
+
+    def output(self) -> str:
+        """Waits for the end, which must be a success."""
+        try:
+            code = self.process.wait(max(self.deadline - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            raise FailedError(f"out of time; see {self.log.name}") from None
+        text = self.log.read_text(errors="replace")
+        require(code == 0, f"{last_line(text)}; see {self.log.name}")
+        return text
+
+
+@dataclass
+class Runner:
+    logs: Path
+    deadline: float
+
+    @contextlib.contextmanager
+    def start(self, name: str, *words: object) -> Iterator[Command]:
+        """Whatever the command has started is killed at the end."""
+        require(time.monotonic() < self.deadline, "out of time before it began")
+        path = self.logs / (re.sub(r"\W+", "-", name).strip("-") + ".log")
+        with path.open("w") as log:
+            process = subprocess.Popen(
+                list(map(str, words)),
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                text=True,
+                start_new_session=True,
+            )
+        with process:
+            try:
+                yield Command(process, path, self.deadline)
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+    def __call__(self, name: str, *words: object) -> str:
+        with self.start(name, *words) as command:
+            return command.output()

@@ -1,0 +1,119 @@
+"""The checks that train on the bundle's text. Each returns what it has seen, or fails."""
+
+import functools
+import hashlib
+import os
+import re
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from commands import BUNDLE, LOCKSTEP, Runner, require
+from runs import events
+
+HELD_OUT = 500
+LEAST_BLEU = 20
+
+
+@dataclass
+class Training:
+    """Without a GPU the same steps are rehearsed, briefly, on the CPU."""
+
+    run: Runner
+    folder: Path
+    on_gpu: bool
+
+    def __post_init__(self) -> None:
+        for side in ["source", "target"]:
+            lines = (BUNDLE / f"data/{side}.txt").read_bytes().splitlines(keepends=True)
+            (self.folder / f"train.{side}").write_bytes(b"".join(lines[:-HELD_OUT]))
+            held_out = lines[-HELD_OUT:] if self.on_gpu else lines[-5:]
+            (self.folder / f"test.{side}").write_bytes(b"".join(held_out))
+
+    def machine(self, replicas: int) -> list[object]:
+        if self.on_gpu:
+            return ["--precision", "bf16", "--devices", ",".join("0" * replicas)]
+        return ["--devices", "cpu", "--replicas", replicas]
+
+    def command(self, name: str, replicas: int, flags: str) -> list[object]:
+        words: list[object] = [LOCKSTEP, "train", "--out", self.folder / name]
+        words += [
+            "--source",
+            self.folder / "train.source",
+            "--target",
+            self.folder / "train.target",
+        ]
+        words += ["--spm-model", BUNDLE / "data/vocabulary.spm", *self.machine(replicas)]
+        rehearsal = "" if self.on_gpu else "--arch tiny --max-tokens 256 --max-updates 20"
+        return [*words, *flags.split(), *rehearsal.split()]
+
+    def main_job(self) -> str:
+        """Trains `tiny` as the Multi30k recipe does, and translates text that it has not seen."""
+        flags = "--arch tiny --dropout 0.3 --max-tokens 8192 --batches-per-update 1 --lr 0.005"
+        flags += " --warmup-updates 2000 --clip-norm 0 --max-updates 4000"
+        self.run("main train", *self.command("main", 1, flags))
+        updates = events(self.folder / "main", "update")
+        translate = ["translate", "--model", self.folder / "main/model", *self.machine(1)]
+        text = self.run(
+            "main translate", LOCKSTEP, *translate, "--input", self.folder / "test.source"
+        )
+        (self.folder / "test.out").write_text(text)
+        score = [
+            "score",
+            "--reference",
+            self.folder / "test.target",
+            "--input",
+            self.folder / "test.out",
+        ]
+        bleu = float(re.findall(r"BLEU\D+([\d.]+)", self.run("main score", LOCKSTEP, *score))[0])
+        seen = (
+            f"loss {updates[0]['loss']:.2f} to {updates[-1]['loss']:.2f} in {len(updates)} updates"
+        )
+        seen += f", BLEU {bleu} on {len(text.splitlines())} held-out lines"
+        require(bleu >= LEAST_BLEU or not self.on_gpu, f"{seen}, which is below {LEAST_BLEU}")
+        return seen
+
+    def short_run(self, name: str, replicas: int) -> list[object]:
+        flags = "--arch base --dropout 0.1 --attention-dropout 0.1 --max-tokens 4096"
+        flags += " --batches-per-update 3 --max-updates 20 --save-interval-updates 8"
+        return self.command(name, replicas, flags)
+
+    def hash_of(self, name: str) -> str:
+        weights = self.folder / name / "model/model.safetensors"
+        return hashlib.sha256(weights.read_bytes()).hexdigest()[:16]
+
+    @functools.cached_property
+    def undisturbed(self) -> str:
+        self.run("one replica", *self.short_run("one", 1))
+        return self.hash_of("one")
+
+    def same_as_undisturbed(self, name: str) -> str:
+        found = self.hash_of(name)
+        require(found == self.undisturbed, f"the weights are {found}, and not {self.undisturbed}")
+        return f"the weights of one replica, {found}"
+
+    def two_replicas(self) -> str:
+        self.run("two replicas", *self.short_run("two", 2))
+        return self.same_as_undisturbed("two")
+
+    def disturbed(self, name: str, after: int, fault: signal.Signals, *flags: object) -> str:
+        """Sends the signal to the second of two replicas, once so many updates are done."""
+        run = self.folder / name
+        with self.run.start(name, *self.short_run(name, 2), *flags) as command:
+            while len(events(run, "replica_started")) < 2 or len(events(run, "update")) < after:
+                if command.process.poll() is not None or time.monotonic() > command.deadline:
+                    command.output()
+                    require(False, "the run was over before the signal")
+                time.sleep(0.005)
+            os.kill(events(run, "replica_started")[1]["pid"], fault)
+            losses = re.findall(r"replica 1 .*restarting.*", command.output())
+        require(losses, "the run has not named replica 1 as lost")
+        return f"{losses[0]}; {self.same_as_undisturbed(name)}"
+
+    def killed_replica(self) -> str:
+        return self.disturbed("killed", 10, signal.SIGKILL)
+
+    def frozen_replica(self) -> str:
+        """It stops before the first exchange, which the timeout must bound too."""
+        return self.disturbed("frozen", 0, signal.SIGSTOP, "--timeout", 15)
