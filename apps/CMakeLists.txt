@@ -147,7 +147,6 @@ if(LOCKSTEP_TESTS)
   add_subdirectory(examples)
   add_executable(machinery benchmarks/machinery.cpp)
   target_link_libraries(machinery PRIVATE lockstep::lockstep)
-  install(TARGETS machinery COMPONENT gpu_bundle EXCLUDE_FROM_ALL)
 endif()
 
 if(LOCKSTEP_TESTS AND LOCKSTEP_HAS_CUDA)

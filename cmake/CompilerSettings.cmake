@@ -23,7 +23,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   list(APPEND lockstep_cxx_options -Wno-restrict)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${lockstep_cxx_options}>")
-add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;-Xptxas=--warn-on-spills;-Xcompiler=-Wall,-Wextra>")
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;-Xfatbin=-compress-all;-Xptxas=--warn-on-spills;-Xcompiler=-Wall,-Wextra>")
 
 # For a target whose files spend nearly all their time to compile on the same large headers.
 function(lockstep_compile_as_units target)

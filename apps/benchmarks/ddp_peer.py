@@ -99,7 +99,7 @@ class Transformer(nn.Module):
 
 
 def compile_model(model: Transformer, how: str) -> None:
-    """The layers share their compiled code, so by themselves they compile in a fraction of the time.
+    """The layers share their compiled code, so they compile far sooner than a whole model.
 
     With CUDA graphs, PyTorch records one for each shape of batch.
     """

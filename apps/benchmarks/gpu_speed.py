@@ -103,6 +103,8 @@ def profile(args: argparse.Namespace, tokens: int) -> None:
     command = [args.lockstep.resolve().parent / "gpu_update", "profile"]
     output = runs.output_of(command, runs.ON_LOOPBACK, json.dumps(first_batch(args, tokens)))
     found = json.loads(output.splitlines()[-1])
+    if not found["kernels"]:
+        sys.exit("error: LibTorch's profiler has seen no kernel")
     totals = {kind: [0.0, 0.0] for kind in KINDS}
     for name, (launches, seconds) in found["kernels"].items():
         kind = next(kind for kind, pattern in KINDS.items() if re.search(pattern, name))
@@ -140,7 +142,8 @@ def main() -> None:
         for tokens in args.max_tokens:
             ready = [name for name in SET_UPS if (tokens, name) not in missing]
             compare(args, tokens, {name: started[tokens, name] for name in ready})
-            profile(args, tokens)
+    for tokens in args.max_tokens:
+        profile(args, tokens)
     if missing:
         sys.exit(f"error: these set-ups of PyTorch failed, or did not compile in time: {missing}")
 

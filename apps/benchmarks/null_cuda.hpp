@@ -13,4 +13,4 @@ struct CudaCalls {
 };
 
 /// Null unless null_cuda.cpp is preloaded.
-extern "C" __attribute__((weak)) void count_cuda_calls(CudaCalls* calls);
+extern "C" __attribute__((weak)) void count_cuda_calls(CudaCalls* so_far);

@@ -166,6 +166,9 @@ struct FeedForward : Composite {
     return at::gelu(pass.linear(x, in), activation == nmt::Activation::gelu ? "none" : "tanh");
   }
 
+  /// Also that of the whole layer. To await it costs less than to list all of the layer's.
+  [[nodiscard]] const at::Tensor& last_parameter() const { return norm.bias; }
+
   Linear& in;
   Linear& out;
   LayerNorm& norm;

@@ -1,6 +1,5 @@
 #include "apps/transformer/transformer.hpp"
 
-#include <algorithm>
 #include <numeric>
 
 #include "apps/nmt/marian.hpp"
@@ -45,10 +44,10 @@ std::vector<int> positions_in(const Offsets& offsets) {
 
 /// The decoder's input: at each position, the token before it.
 InputTokens previous_tokens(const at::Tensor& target, const Offsets& offsets) {
-  InputTokens input{tokens_of(target), positions_in(offsets)};
-  std::shift_right(input.tokens.begin(), input.tokens.end(), 1);
-  for (std::size_t i = 0; i < input.tokens.size(); ++i) {
-    if (input.positions.at(i) == 0) input.tokens[i] = InputTokens::start;
+  const std::span tokens = values_of(target);
+  InputTokens input{std::vector(tokens.size(), InputTokens::start), positions_in(offsets)};
+  for (std::size_t i = 1; i < tokens.size(); ++i) {
+    if (input.positions.at(i) > 0) input.tokens[i] = static_cast<int>(tokens[i - 1]);
   }
   return input;
 }
@@ -104,7 +103,7 @@ Hidden Transformer::decode(const torch::Tensors& batch, Pass& pass) {
   const Hidden encoded = encode(tokens_of(batch.at("source")), sources, pass);
   Hidden x = embed(previous_tokens(batch.at("target"), targets), pass);
   for (const DecoderLayer* layer : decoder_) {
-    torch::await_weights(*layer);
+    torch::await_weights(layer->feed_forward.last_parameter());
     x = layer->self_attention(x, to_past, pass);
     x = layer->cross_attention(x, pass.linear(encoded, layer->cross_attention.kv), to_source, pass);
     x = layer->feed_forward(x, pass);
@@ -128,7 +127,7 @@ Hidden Transformer::encode(std::vector<int> tokens, const Offsets& offsets, Pass
   torch::await_weights(embedding_);
   Hidden x = embed({std::move(tokens), positions_in(offsets)}, pass);
   for (const EncoderLayer* layer : encoder_) {
-    torch::await_weights(*layer);
+    torch::await_weights(layer->feed_forward.last_parameter());
     x = layer->feed_forward(layer->self_attention(x, to_all, pass), pass);
   }
   return x;

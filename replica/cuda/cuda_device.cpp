@@ -19,16 +19,20 @@ OwnedStream urgent_stream() {
   return {created, cudaStreamDestroy};
 }
 
+std::string size_in_words(std::size_t bytes) {
+  if (bytes < (10 << 20)) return fmt::format("{} KiB", (bytes + 1023) >> 10);
+  return fmt::format("{} MiB", bytes >> 20);
+}
+
 [[noreturn]] void throw_out_of_memory(std::size_t bytes) {
   cudaGetLastError();  // Or the model's next launch would find this error.
   std::size_t free = 0;
   std::size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "measure the GPU's memory");
-  const auto mib = [](std::size_t size) { return static_cast<double>(size) / (1 << 20); };
-  throw OutOfDeviceMemory(fmt::format(
-      "the GPU has no room for another {:.1f} MiB of weights, gradients or optimizer state, with "
-      "{:.0f} of {:.0f} MiB free; use a smaller model, more GPUs, or --reduction fast",
-      mib(bytes), mib(free), mib(total)));
+  throw OutOfDeviceMemory(
+      fmt::format("the GPU has no room for another {} of weights, gradients or optimizer state, "
+                  "with {} of {} free; use a smaller model, more GPUs, or --reduction fast",
+                  size_in_words(bytes), size_in_words(free), size_in_words(total)));
 }
 
 }  // namespace

@@ -76,9 +76,7 @@ class ModuleModel final : public Model {
     return with_plain_errors([&] {
       gradients_ = &gradients;
       used_.assign(module_.parameters().size(), false);
-      for (std::size_t i = 0; i < used_.size(); ++i) {
-        parameter(i).mutable_grad() = shaped_like(i, gradients.of(i));
-      }
+      for (std::size_t i = 0; i < used_.size(); ++i) point_gradient_at(i, gradients.of(i));
       const AwaitedWeights awaited(module_, pass.await_weights);
       const Loss loss = loss_on(batch, pass, true);
       // Or a frozen parameter would hold its bucket back until the pass is over.
@@ -125,6 +123,16 @@ class ModuleModel final : public Model {
     return view_of(memory, parameter(i).sizes(), at::kFloat, device_);
   }
 
+  /// A batch often has the same memory as the one before, and a new view is not free.
+  void point_gradient_at(std::size_t i, const float* memory) const {
+    at::Tensor& gradient = parameter(i).mutable_grad();
+    if (!lies_at(gradient, memory)) gradient = shaped_like(i, memory);
+  }
+
+  static bool lies_at(const at::Tensor& gradient, const float* memory) {
+    return gradient.defined() && !gradient.is_sparse() && gradient.const_data_ptr() == memory;
+  }
+
   static const Tensors& tensors_of(const std::any& batch) {
     return std::any_cast<const UploadedBatch&>(batch).take();
   }
@@ -161,7 +169,7 @@ class ModuleModel final : public Model {
     if (!gradient.defined()) return;
     // After a `zero_grad()` in the loss function, autograd has put the gradient in memory of its
     // own.
-    if (gradient.is_sparse() || gradient.const_data_ptr() != gradients_->of(i)) {
+    if (!lies_at(gradient, gradients_->of(i))) {
       shaped_like(i, gradients_->of(i)).add_(gradient.to_dense());
     }
     used_[i] = true;

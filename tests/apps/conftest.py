@@ -14,7 +14,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests/fixtures/format-1"
-PROGRAM = os.environ.get("LOCKSTEP_PROGRAM", ROOT / "build/bin/lockstep")
+PROGRAM = Path(os.environ.get("LOCKSTEP_PROGRAM", ROOT / "build/bin/lockstep"))
 
 # Tests run side by side, and threads that spin would starve each other.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"

@@ -1,5 +1,6 @@
 """The benchmarks, each as briefly as it goes. Their figures are not judged, but their sums are."""
 
+import json
 import re
 import subprocess
 import sys
@@ -33,3 +34,20 @@ def test_times_the_machinery_at_each_size():
     for size in ["1", "2", "4", "8", "16", "0.03"]:
         assert len(rows[size]) == 2
         assert min(rows[size]) > 0
+
+
+@pytest.mark.skipif(
+    not (PROGRAM.parent / "libnull_cuda.so").exists(), reason="this build has no CUDA"
+)
+def test_a_gpu_gets_few_launches_and_few_waits():
+    command = [sys.executable, ROOT / "apps/benchmarks/launches.py", "--lockstep", PROGRAM]
+    found = json.loads(subprocess.check_output(command, text=True, timeout=300).splitlines()[-1])
+    # Six encoder layers have four products, six decoder layers seven, and the logits one. Each has
+    # two more in the backward pass.
+    assert found["products"] == found["eager"]["products"] == 3 * (6 * 4 + 6 * 7 + 1)
+    assert found["products"] < found["launches"] <= 480 < found["eager"]["launches"]
+    assert found["waits"] == 0
+    assert 0 < found["nccl_groups"] <= 20
+    assert found["optimizer"]["launches"] == 1
+    assert 6 * 6 < found["search_step"]["launches"] <= 250
+    assert found["search_step"]["waits"] == 1

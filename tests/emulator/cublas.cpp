@@ -4,6 +4,7 @@
 #include <cublasLt.h>
 
 #include <cstring>
+#include <utility>
 
 namespace {
 
@@ -55,7 +56,7 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t* /*library*/) { return CUBLAS_STA
 cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t opaque, std::size_t,
                                                  cudaDataType type, std::uint64_t rows,
                                                  std::uint64_t columns, std::int64_t stride) {
-  if (stride < static_cast<std::int64_t>(rows)) return CUBLAS_STATUS_INVALID_VALUE;
+  if (std::cmp_less(stride, rows)) return CUBLAS_STATUS_INVALID_VALUE;
   new (opaque) MatrixLayout{type, static_cast<std::int64_t>(rows),
                             static_cast<std::int64_t>(columns), stride};
   return CUBLAS_STATUS_SUCCESS;

@@ -28,8 +28,8 @@
 
 inline const uint3& threadIdx = lockstep::test::emulator::thread_index;
 inline const uint3& blockIdx = lockstep::test::emulator::block_index;
-inline const dim3& blockDim = lockstep::test::emulator::block_shape;
-inline const dim3& gridDim = lockstep::test::emulator::grid_shape;
+inline const uint3& blockDim = lockstep::test::emulator::block_shape;
+inline const uint3& gridDim = lockstep::test::emulator::grid_shape;
 
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 

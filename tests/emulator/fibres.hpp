@@ -23,8 +23,8 @@ inline Settings settings;
 /// Those of the thread that is running.
 inline uint3 thread_index;
 inline uint3 block_index;
-inline dim3 block_shape;
-inline dim3 grid_shape;
+inline uint3 block_shape;
+inline uint3 grid_shape;
 
 /// Whether a GPU would take a launch of this shape.
 bool is_launchable(dim3 grid, dim3 block);

@@ -123,13 +123,14 @@ TEST_F(CudaBackEnd, AllocatesNothingAfterStartUp) {
 }
 
 TEST_F(CudaBackEnd, NamesTheSizeThatDoesNotFitAndDoesNotStartAgain) {
-  const auto no_room = fails_with<ReplicaError>("no room for another 0.0 MiB", "MiB free");
-  const ScopedVariable enough_to_start("STAND_IN_MEMORY", "900000");
-  EXPECT_THAT([&] { run("run", {.batches_per_update = 4000, .max_epochs = 1}, on_stand_in(2)); },
-              no_room);
+  const ScopedVariable enough_to_start("STAND_IN_MEMORY", "800000");
+  batches_per_update_ = 4000;
+  EXPECT_THAT([&] { run("run", {.max_epochs = 1}, on_stand_in(2)); },
+              fails_with<ReplicaError>("failed in reserve", "no room for another 28 KiB"));
   EXPECT_THAT(logged("run", "replica_started", "rank"), ElementsAre(0, 1));
-  const ScopedVariable enough_for_the_kernel_check("STAND_IN_MEMORY", "750000");
-  EXPECT_THAT([] { start(on_stand_in(2)); }, no_room);
+  const ScopedVariable enough_for_the_kernel_check("STAND_IN_MEMORY", "400000");
+  EXPECT_THAT([] { start(on_stand_in(2)); },
+              fails_with<ReplicaError>("failed in join", "no room for another 512 KiB"));
 }
 
 TEST_F(CudaBackEnd, StepsEachParameterGroupInOneLaunchThatAlsoRoundsIt) {

@@ -72,10 +72,16 @@ std::size_t Gpu::total_bytes() {
   return given != nullptr ? std::stoul(given) : arena_bytes;
 }
 
+std::size_t Gpu::free_bytes() const {
+  std::size_t left = total_bytes();
+  for (const auto& [memory, bytes] : allocated_) left -= bytes;
+  return left;
+}
+
 void* Gpu::allocate(std::size_t bytes) {
   // A gap after each, so that no range can run on into the next one.
   const std::size_t room = (bytes / alignment + 2) * alignment;
-  if (room > free_bytes()) return nullptr;
+  if (bytes > free_bytes() || room > arena_bytes - used_) return nullptr;
   note("allocate");
   std::byte* memory = arena_ + used_;
   used_ += room;

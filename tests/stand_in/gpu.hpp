@@ -68,7 +68,7 @@ class Gpu {
   static void select(int ordinal);
 
   [[nodiscard]] static std::size_t total_bytes();
-  [[nodiscard]] std::size_t free_bytes() const { return total_bytes() - used_; }
+  [[nodiscard]] std::size_t free_bytes() const;
   void* allocate(std::size_t bytes);
   void* allocate_pinned(std::size_t bytes);
   bool free(void* memory);

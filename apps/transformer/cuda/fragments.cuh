@@ -103,10 +103,10 @@ __device__ Operand<T, Squares> rounded(const Sums<Squares>& sums) {
     const Floats<2>& pair = sums.at[i % 2][i / 2];
     if constexpr (std::is_same_v<T, __half>) {
       const __half2 both = __floats2half2_rn(pair[0], pair[1]);
-      memcpy(&rows.at[i % 2][i / 2], &both, sizeof both);
+      memcpy(&rows.at[i % 2][i / 2], static_cast<const void*>(&both), sizeof both);
     } else {
       const __nv_bfloat162 both = __floats2bfloat162_rn(pair[0], pair[1]);
-      memcpy(&rows.at[i % 2][i / 2], &both, sizeof both);
+      memcpy(&rows.at[i % 2][i / 2], static_cast<const void*>(&both), sizeof both);
     }
   }
   return rows;

@@ -100,7 +100,7 @@ struct Plan {
   template <class Value>
   void set(cublasLtMatmulDescAttributes_t name, Value value) {
     // NOLINTNEXTLINE(bugprone-sizeof-expression): the value may be a pointer.
-    check(cublasLtMatmulDescSetAttribute(&product, name, &value, sizeof value),
+    check(cublasLtMatmulDescSetAttribute(&product, name, static_cast<void*>(&value), sizeof value),
           "describe a product");
   }
 

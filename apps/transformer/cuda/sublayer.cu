@@ -17,7 +17,7 @@ unsigned threads_for(int width) { return parts_of(width / 4, warp_size) * warp_s
 struct Place {
   __device__ Place(int row, int rows, int width)
       : inside(row < rows && static_cast<int>(threadIdx.x) * 4 < width),
-        first(inside ? std::int64_t{row} * width + threadIdx.x * 4 : 0) {}
+        first(inside ? std::int64_t{row} * width + std::int64_t{4} * threadIdx.x : 0) {}
 
   [[nodiscard]] __device__ Floats<4> keep(const Floats<4>& values) const {
     return inside ? values : Floats<4>{};

@@ -132,6 +132,7 @@ __device__ Value reduce_block(Value value, Combine combine = {}) {
   if (threadIdx.x % warp_size == 0) of_warp[threadIdx.x / warp_size] = value;
   __syncthreads();
   value = of_warp[0];
+#pragma unroll 1
   for (unsigned warp = 1; warp < blockDim.x / warp_size; ++warp) {
     value = combine(value, of_warp[warp]);
   }
