@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -18,6 +19,10 @@
 
 /// The messages between the coordinator and its replicas, beyond the public ones in rpc.hpp.
 namespace lockstep::rpc {
+
+/// Loading libraries, building a model and connecting may each take this long, however short the
+/// timeout is.
+inline constexpr std::chrono::milliseconds least_start_up_time = std::chrono::minutes(2);
 
 /// The segments that a replica inherits, by their place in the pool's list.
 inline constexpr int exchange_segment = 0;

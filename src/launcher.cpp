@@ -37,7 +37,7 @@ Launcher::Launched Launcher::launch(const futures::SharedSegment* snapshot) cons
   const futures::SharedSegment exchange("lockstep-exchange");
   futures::PoolOptions plan{.program = options_.worker_program,
                             .segments = {&exchange},
-                            .timeout = std::max(call_limit(options_), least_start_up_time)};
+                            .timeout = std::max(call_limit(options_), rpc::least_start_up_time)};
   if (snapshot != nullptr) plan.segments.push_back(snapshot);
   for (int rank = 0; rank < devices_.count(); ++rank) {
     futures::Environment environment = devices_.environment(rank);

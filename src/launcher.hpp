@@ -11,9 +11,6 @@
 
 namespace lockstep {
 
-/// Loading libraries and building a model may take this long, however short the timeout is.
-inline constexpr std::chrono::milliseconds least_start_up_time = std::chrono::minutes(2);
-
 /// Takes replicas from nothing to where each has its device and knows how to meet the others.
 class Launcher {
  public:

@@ -10,7 +10,7 @@ namespace lockstep {
 Machine inspect_machine(const CoordinatorOptions& options) {
   futures::ProcessPool child({.workers = {{"GPU probe"}},
                               .program = options.worker_program,
-                              .timeout = least_start_up_time});
+                              .timeout = rpc::least_start_up_time});
   Machine machine = child.call(0, rpc::Inspect{}).get();
   machine.compiler = LOCKSTEP_COMPILER;
   machine.cores = usable_cores();

@@ -107,6 +107,8 @@ def compile_model(model: Transformer, how: str) -> None:
     torch._dynamo.config.recompile_limit = 64
     torch._dynamo.config.fail_on_recompile_limit_hit = True
     if how != "layers":
+        # Or a first batch whose two sides are equally long would get code for that case alone.
+        torch.fx.experimental._config.use_duck_shape = False
         model.compile(dynamic=True, mode="reduce-overhead" if how == "graphs" else None)
         return
     for layer in [*model.encoder, *model.decoder]:
@@ -197,10 +199,12 @@ def train(rank: int, args: argparse.Namespace, store: Path) -> None:
         return sum(tokens for _, tokens in updates) / (time.perf_counter() - started)
 
     # Any new shape may need more compiling.
-    rate_over(work if args.compile else work[: args.warm_up])
+    rate_over(work if args.compile or args.on_request else work[: args.warm_up])
     if args.compile == "graphs":
         rate_over(work)  # A shape's first run is a trial, and its second is recorded.
     if args.on_request:
+        if args.gpu:
+            torch.cuda.empty_cache()  # For whatever runs before the first request.
         print("ready", flush=True)
     for _ in sys.stdin if args.on_request else [None]:
         rate = rate_over(work[args.warm_up :])

@@ -8,13 +8,18 @@ import argparse
 import contextlib
 import gzip
 import json
+import os
 import re
 import select
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
+from pathlib import Path
+from typing import Any
 
 import runs
 from runs import print_heading, print_row, ratios, spread
@@ -43,15 +48,50 @@ def common_flags(tokens: int) -> list[object]:
     return ["--arch", "base", "--precision", "bf16", "--dropout", 0.1, "--max-tokens", tokens]
 
 
+def read_tokens(args: argparse.Namespace) -> dict[str, Any]:
+    return dict(json.loads(gzip.decompress((args.data / "tokens.json.gz").read_bytes())))
+
+
+def our_rate(args: argparse.Namespace, tokens: int, copies: int) -> float:
+    """By the clock, from the log's lines as they come, so that the time between updates counts.
+
+    The text is repeated to make one epoch, since each epoch ends with a checkpoint.
+    """
+    last = args.warm_up + args.updates
+    with tempfile.TemporaryDirectory() as folder:
+        text = argparse.Namespace(lockstep=args.lockstep, data=Path(folder))
+        shutil.copy(args.data / "vocabulary.spm", text.data)
+        for name in ["source.txt", "target.txt"]:
+            lines = (args.data / name).read_bytes().removesuffix(b"\n") + b"\n"
+            (text.data / name).write_bytes(lines * copies)
+        run = text.data / "run"
+        flags = [*common_flags(tokens), "--devices", 0, "--batches-per-update", 1]
+        with runs.running(runs.training(text, run, [*flags, "--max-updates", last + 1])) as process:
+            start, end = (time_of_update(run, each, process) for each in (args.warm_up, last))
+        timed = runs.events(run, "update")[args.warm_up : last]
+    return float(sum(update["tokens"] for update in timed) / (end - start))
+
+
+def time_of_update(run: Path, update: int, process: subprocess.Popen[str]) -> float:
+    log, line = run / "metrics.jsonl", f'"event":"update","update":{update},'
+    while process.poll() is None and not (log.exists() and line in log.read_text()):
+        time.sleep(0.001)
+    return time.perf_counter()
+
+
 class Peer:
     """A process of ddp_peer.py, which times its updates whenever it is asked."""
 
     def __init__(self, args: argparse.Namespace, tokens: int, flags: list[str]) -> None:
         command = runs.script("ddp_peer.py", "--gpu", "--on-request", *common_flags(tokens), *flags)
         command += ["--tokens", args.data / "tokens.json.gz", "--batches", 1, "--threads", 1]
-        command += ["--warm-up", args.warm_up, "--max-updates", args.warm_up + args.peer_updates]
+        command += ["--warm-up", 0, "--max-updates", args.peer_updates]
         self.process = subprocess.Popen(
-            list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            list(map(str, command)),
+            env=os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "4"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
         )
 
     def is_ready(self, deadline: float) -> bool:
@@ -61,6 +101,12 @@ class Peer:
         if answered[0] and self.process.stdout.readline() == "ready\n":
             return True
         self.close()
+        return False
+
+    def warms_up(self) -> bool:
+        """On all of its batches. It may run out of memory here."""
+        with contextlib.suppress(OSError, ValueError):
+            return self.rate() > 0
         return False
 
     def rate(self) -> float:
@@ -74,10 +120,11 @@ class Peer:
 
 
 def compare(args: argparse.Namespace, tokens: int, peers: dict[str, Peer]) -> None:
-    flags = [*common_flags(tokens), "--devices", 0, "--batches-per-update", 1]
+    in_text = sum(len(target) for _, target in read_tokens(args)["pairs"])
+    copies = (args.warm_up + args.updates + 1) * tokens // in_text + 1
     ours, theirs = [], defaultdict(list)
     for _ in range(args.rounds):
-        ours.append(runs.tokens_a_second(args, flags))
+        ours.append(our_rate(args, tokens, copies))
         for name, peer in peers.items():
             theirs[name].append(peer.rate())
 
@@ -85,12 +132,13 @@ def compare(args: argparse.Namespace, tokens: int, peers: dict[str, Peer]) -> No
     print_row("Lockstep", spread(ours, ",.0f"), "")
     for name, rates in theirs.items():
         print_row(f"PyTorch, {name}", spread(rates, ",.0f"), spread(ratios(ours, rates)))
-    fastest = max(theirs.values(), key=statistics.median)
-    print_row("Ratio to the fastest", "", spread(ratios(ours, fastest)))
+    if theirs:
+        fastest = max(theirs.values(), key=statistics.median)
+        print_row("Ratio to the fastest", "", spread(ratios(ours, fastest)))
 
 
 def first_batch(args: argparse.Namespace, tokens: int) -> dict[str, object]:
-    data = json.loads(gzip.decompress((args.data / "tokens.json.gz").read_bytes()))
+    data = read_tokens(args)
     pairs, sources, targets = [], 0, 0
     for source, target in data["pairs"]:
         sources, targets = sources + len(source), targets + len(target)
@@ -121,7 +169,7 @@ def profile(args: argparse.Namespace, tokens: int) -> None:
 def main() -> None:
     parser = runs.make_parser(__doc__)
     parser.add_argument("--max-tokens", type=int, nargs="+", default=[4096, 16384])
-    parser.add_argument("--warm-up", type=int, default=20, help="untimed updates in each run")
+    parser.add_argument("--warm-up", type=int, default=300, help="untimed updates of Lockstep")
     parser.add_argument("--updates", type=int, default=200, help="timed in each run of Lockstep")
     parser.add_argument("--peer-updates", type=int, default=40, help="the same for PyTorch")
     parser.add_argument("--rounds", type=int, default=3)
@@ -129,6 +177,7 @@ def main() -> None:
     parser.add_argument("--hold", action="store_true", help="time nothing before a line of input")
     args = parser.parse_args()
 
+    missing = []
     deadline = time.monotonic() + args.compile_seconds
     with contextlib.ExitStack() as stack:
         started = {
@@ -138,10 +187,15 @@ def main() -> None:
         }
         if args.hold:
             input()
-        missing = [key for key, peer in started.items() if not peer.is_ready(deadline)]
+        ready = {key: peer for key, peer in started.items() if peer.is_ready(deadline)}
         for tokens in args.max_tokens:
-            ready = [name for name in SET_UPS if (tokens, name) not in missing]
-            compare(args, tokens, {name: started[tokens, name] for name in ready})
+            peers = {
+                name: p for (size, name), p in ready.items() if size == tokens and p.warms_up()
+            }
+            missing += [f"{name} at {tokens}" for name in SET_UPS if name not in peers]
+            compare(args, tokens, peers)
+            for peer in peers.values():
+                peer.close()
     for tokens in args.max_tokens:
         profile(args, tokens)
     if missing:

@@ -50,15 +50,15 @@ class Runner:
     deadline: float
 
     @contextlib.contextmanager
-    def start(self, name: str, *words: object) -> Iterator[Command]:
-        """Whatever the command has started is killed at the end."""
+    def start(self, name: str, *words: object, output: Path | None = None) -> Iterator[Command]:
+        """It prints to the log, or else to `output`. All that it starts is killed at the end."""
         require(time.monotonic() < self.deadline, "out of time before it began")
         path = self.logs / (re.sub(r"\W+", "-", name).strip("-") + ".log")
-        with path.open("w") as log:
+        with path.open("w") as log, output.open("w") if output else log as printed:
             process = subprocess.Popen(
                 list(map(str, words)),
                 stdin=subprocess.PIPE,
-                stdout=log,
+                stdout=printed,
                 stderr=log,
                 text=True,
                 start_new_session=True,
@@ -70,6 +70,6 @@ class Runner:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
 
-    def __call__(self, name: str, *words: object) -> str:
-        with self.start(name, *words) as command:
+    def __call__(self, name: str, *words: object, output: Path | None = None) -> str:
+        with self.start(name, *words, output=output) as command:
             return command.output()

@@ -125,9 +125,11 @@ class Report:
     def check(self, name: str, check: Callable[[], str], success: str = "passed") -> None:
         try:
             self.write(name, success, check())
-        except FailedError as error:
+        except Exception as error:  # Whatever it is, the other checks go on.
             self.failed = True
-            self.write(name, "FAILED", str(error))
+            self.write(
+                name, "FAILED", str(error) if isinstance(error, FailedError) else repr(error)
+            )
 
 
 def training_checks(training: Training) -> Checks:
@@ -148,7 +150,7 @@ def rehearse(wanted: list[str], run: Runner, report: Report, folder: Path) -> No
 def prove(wanted: list[str], run: Runner, report: Report, folder: Path) -> None:
     """PyTorch compiles while the other checks run, and nothing else runs while it is timed."""
     left = run.deadline - time.monotonic()
-    early = Runner(run.logs, run.deadline - 0.35 * left * ("speed" in wanted))
+    early = Runner(run.logs, run.deadline - 0.4 * left * ("speed" in wanted))
     checks = training_checks(Training(early, folder, on_gpu=True))
     checks["doctor"] = functools.partial(doctor, early)
     checks |= {tool: functools.partial(sanitize, early, tool) for tool in SANITIZERS}
@@ -157,7 +159,7 @@ def prove(wanted: list[str], run: Runner, report: Report, folder: Path) -> None:
     with contextlib.ExitStack() as stack:
         if "speed" in wanted:
             words = [sys.executable, BUNDLE / "gpu_speed.py", "--lockstep", LOCKSTEP, "--hold"]
-            words += ["--data", BUNDLE / "data", "--compile-seconds", f"{0.65 * left:.0f}"]
+            words += ["--data", BUNDLE / "data", "--compile-seconds", f"{0.6 * left:.0f}"]
             benchmark = stack.enter_context(run.start("speed", *words))
         if "main" in wanted:
             report.check("main", checks["main"])

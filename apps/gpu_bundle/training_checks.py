@@ -1,12 +1,12 @@
 """The checks that train on the bundle's text. Each returns what it has seen, or fails."""
 
-import functools
 import hashlib
 import os
 import re
 import signal
+import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from commands import BUNDLE, LOCKSTEP, Runner, require
@@ -23,6 +23,7 @@ class Training:
     run: Runner
     folder: Path
     on_gpu: bool
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __post_init__(self) -> None:
         for side in ["source", "target"]:
@@ -54,23 +55,16 @@ class Training:
         flags += " --warmup-updates 2000 --clip-norm 0 --max-updates 4000"
         self.run("main train", *self.command("main", 1, flags))
         updates = events(self.folder / "main", "update")
+        text = self.folder / "test.out"
         translate = ["translate", "--model", self.folder / "main/model", *self.machine(1)]
-        text = self.run(
-            "main translate", LOCKSTEP, *translate, "--input", self.folder / "test.source"
-        )
-        (self.folder / "test.out").write_text(text)
-        score = [
-            "score",
-            "--reference",
-            self.folder / "test.target",
-            "--input",
-            self.folder / "test.out",
-        ]
+        translate += ["--input", self.folder / "test.source"]
+        self.run("main translate", LOCKSTEP, *translate, output=text)
+        score = ["score", "--reference", self.folder / "test.target", "--input", text]
         bleu = float(re.findall(r"BLEU\D+([\d.]+)", self.run("main score", LOCKSTEP, *score))[0])
         seen = (
             f"loss {updates[0]['loss']:.2f} to {updates[-1]['loss']:.2f} in {len(updates)} updates"
         )
-        seen += f", BLEU {bleu} on {len(text.splitlines())} held-out lines"
+        seen += f", BLEU {bleu} on {len(text.read_bytes().splitlines())} held-out lines"
         require(bleu >= LEAST_BLEU or not self.on_gpu, f"{seen}, which is below {LEAST_BLEU}")
         return seen
 
@@ -83,14 +77,12 @@ class Training:
         weights = self.folder / name / "model/model.safetensors"
         return hashlib.sha256(weights.read_bytes()).hexdigest()[:16]
 
-    @functools.cached_property
-    def undisturbed(self) -> str:
-        self.run("one replica", *self.short_run("one", 1))
-        return self.hash_of("one")
-
     def same_as_undisturbed(self, name: str) -> str:
-        found = self.hash_of(name)
-        require(found == self.undisturbed, f"the weights are {found}, and not {self.undisturbed}")
+        with self.lock:  # Checks that run side by side share this run.
+            if not (self.folder / "one").exists():
+                self.run("one replica", *self.short_run("one", 1))
+        found, expected = self.hash_of(name), self.hash_of("one")
+        require(found == expected, f"the weights are {found}, and not {expected}")
         return f"the weights of one replica, {found}"
 
     def two_replicas(self) -> str:
@@ -116,4 +108,4 @@ class Training:
 
     def frozen_replica(self) -> str:
         """It stops before the first exchange, which the timeout must bound too."""
-        return self.disturbed("frozen", 0, signal.SIGSTOP, "--timeout", 15)
+        return self.disturbed("frozen", 0, signal.SIGSTOP, "--timeout", 30 if self.on_gpu else 10)

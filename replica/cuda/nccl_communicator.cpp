@@ -31,6 +31,7 @@ NcclCommunicator::NcclCommunicator(std::shared_ptr<CudaDevice> device, const Mem
     lanes_.push_back({number, device_->stream(exchange_stream(number))});
   }
   if (size() > 1) connect_peers();
+  nccl_.end_start_up();
 }
 
 /// NCCL connects two ranks, and allocates for them, at their first send. While it does, even a poll

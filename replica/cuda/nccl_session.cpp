@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "replica/device.hpp"
+#include "replica/protocol.hpp"
 
 namespace lockstep::replica::cuda {
 namespace {
@@ -30,6 +31,7 @@ Bytes NcclSession::make_unique_id() {
 
 NcclSession::NcclSession(const Membership& membership, const std::vector<Bytes>& unique_ids)
     : membership_(membership),
+      timeout_(std::max(membership.timeout, rpc::least_start_up_time)),
       progress_(as<std::atomic<std::uint64_t>>(
                     membership.shared->allocate(membership.size * sizeof(std::uint64_t))),
                 membership.size) {
@@ -128,7 +130,7 @@ void NcclSession::poll(std::string_view action, const std::function<bool()>& don
   while (in_progress(action) || (done && !done())) {
     membership_.abort_flag->throw_if_raised();
     const Clock::duration waited = Clock::now() - start;
-    if (waited > membership_.timeout) time_out(action);
+    if (waited > timeout_) time_out(action);
     if (waited > busy_wait) std::this_thread::sleep_for(std::chrono::milliseconds(1));
     std::this_thread::yield();
   }
@@ -141,7 +143,7 @@ void NcclSession::time_out(std::string_view action) const {
   }
   if (laggard != membership_.rank) throw futures::Stalled(laggard);
   throw Error(fmt::format("NCCL did not {} within {:g} s", action,
-                          std::chrono::duration<double>(membership_.timeout).count()));
+                          std::chrono::duration<double>(timeout_).count()));
 }
 
 }  // namespace lockstep::replica::cuda

@@ -30,6 +30,9 @@ class NcclSession {
   NcclSession& operator=(const NcclSession&) = delete;
   ~NcclSession() { abort(); }
 
+  /// From here on a wait may take the membership's timeout, and no longer that of start-up.
+  void end_start_up() { timeout_ = membership_.timeout; }
+
   /// Queues the operations as one group, and returns once they are on their stream. `operations`
   /// passes what NCCL returns to `require`.
   void run_group(std::string_view action, std::size_t communicator,
@@ -51,6 +54,7 @@ class NcclSession {
   [[noreturn]] void time_out(std::string_view action) const;
 
   Membership membership_;
+  std::chrono::milliseconds timeout_;
   /// How many groups each rank has begun, its set-up included. NCCL cannot say who hangs.
   std::span<std::atomic<std::uint64_t>> progress_;
   std::vector<ncclComm_t> comms_;

@@ -204,7 +204,7 @@ BAD_INPUT = [
     (["--arch", "huge"], "one of tiny, small, base, big, not 'huge'"),
     (["--devices", "gpu"], "not 'gpu'"),
     (["--devices", "99"], "GPU 99"),
-    (["--precision", "fp8"], "one of fp32, bf16, fp16, not 'fp8'"),
+    (["--precision", "fp8"], "one of fp32, tf32, bf16, fp16, not 'fp8'"),
     (["--fp16-init-scale", "8"], "only --precision fp16"),
     (["--momentum", "0.5"], "--momentum has no effect without --optimizer sgd or nag"),
     (["--optimizer", "sgd", "--adam-eps", "1"], "the --adam flags have no effect"),
