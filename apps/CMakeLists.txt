@@ -75,6 +75,10 @@ target_compile_options(lockstep_transformer PRIVATE ${OpenMP_CXX_FLAGS})
 target_link_options(lockstep_transformer INTERFACE ${OpenMP_CXX_FLAGS})
 
 if(LOCKSTEP_HAS_CUDA)
+  # By its full name, which is all that PyTorch's wheels have, and from beside the runtime.
+  cmake_path(GET CUDA_cudart_LIBRARY PARENT_PATH cuda_libraries)
+  find_library(CUBLASLT_LIBRARY libcublasLt.so.${CUDAToolkit_VERSION_MAJOR}
+               HINTS "${cuda_libraries}" REQUIRED)
   add_library(lockstep_cuda_kernels STATIC
     transformer/cuda/dropout.cu
     transformer/cuda/embedding.cu
@@ -85,7 +89,7 @@ if(LOCKSTEP_HAS_CUDA)
     transformer/cuda/sublayer.cu)
   target_include_directories(lockstep_cuda_kernels PRIVATE
     "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
-  target_link_libraries(lockstep_cuda_kernels PUBLIC CUDA::cudart CUDA::cublasLt)
+  target_link_libraries(lockstep_cuda_kernels PUBLIC CUDA::cudart "${CUBLASLT_LIBRARY}")
   target_link_libraries(lockstep_transformer PRIVATE lockstep_cuda_kernels)
   target_sources(lockstep_transformer PRIVATE
     transformer/gpu/attention.cpp

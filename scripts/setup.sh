@@ -67,13 +67,11 @@ site_packages() { "$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_p
 need_torch_wheel() {
   need_wheels torch "torch $torch_version with its CUDA 13 libraries and nvcc (2.8 GB, 5.3 GB unpacked)" \
     "torch==$torch_version" 'cuda-toolkit[nvcc,cccl,crt,nvvm]==13.0.2' numpy
-  # The wheels lack the names under which nvcc and CMake look for the libraries.
-  local cuda library
+  # The wheels lack two names under which nvcc and CMake look for the runtime.
+  local cuda
   cuda=$(site_packages)/nvidia/cu13
   [[ -e $cuda/lib64 ]] || ln -s lib "$cuda/lib64"
-  for library in libcudart.so libcublasLt.so; do
-    [[ -e $cuda/lib/$library ]] || ln -s "$library.13" "$cuda/lib/$library"
-  done
+  [[ -e $cuda/lib/libcudart.so ]] || ln -s libcudart.so.13 "$cuda/lib/libcudart.so"
 }
 
 # What the tests and the benchmark compare Lockstep with.

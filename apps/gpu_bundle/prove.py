@@ -63,6 +63,11 @@ def gpu_name(run: Runner) -> str:
     return last_line(run("torch", sys.executable, "-c", probe))[5:].removesuffix("False")
 
 
+def why_no_gpu(run: Runner) -> str:
+    output = run("doctor", LOCKSTEP, "doctor", "--devices", "cpu", "--all-reduce-mb", 1)
+    return "".join(re.findall(r"GPU +none: (.*)", output)) or "PyTorch cannot use the GPU"
+
+
 def test_command(name: str) -> list[object]:
     program, pattern = TESTS[name]
     return [BUNDLE / f"bin/{program}_tests", f"--gtest_filter={pattern}"]
@@ -112,7 +117,6 @@ def speed(benchmark: Command) -> str:
 class Report:
     def __init__(self, logs: Path) -> None:
         self.path = logs / "results.txt"
-        self.path.write_text("")
         self.start = time.monotonic()
         self.failed = False
 
@@ -145,6 +149,7 @@ def rehearse(wanted: list[str], run: Runner, report: Report, folder: Path) -> No
             report.check(name, checks[name], "rehearsed")
         else:
             report.write(name, "skipped", "there is no GPU")
+    report.write("all", "unproved", why_no_gpu(run))
 
 
 def prove(wanted: list[str], run: Runner, report: Report, folder: Path) -> None:
@@ -175,11 +180,16 @@ def main() -> None:
     parser.add_argument(
         "--only", nargs="+", choices=NAMES, default=NAMES, metavar="CHECK", help=", ".join(NAMES)
     )
-    parser.add_argument("--logs", type=Path, help="a folder for the output of each command")
-    parser.add_argument("--seconds", type=float, default=560, help="the limit for all of it")
+    parser.add_argument("--logs", type=Path, help="a folder for them; by default a temporary one")
+    parser.add_argument("--seconds", type=float, default=560, help="the limit, by default 560")
     args = parser.parse_args()
+    if not 30 <= args.seconds <= 86_400:
+        parser.error(f"--seconds must be from 30 to 86400, not {args.seconds:g}")
     logs = args.logs or Path(tempfile.mkdtemp(prefix="lockstep-proof-"))
-    logs.mkdir(parents=True, exist_ok=True)
+    try:
+        logs.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"--logs cannot be the folder {logs}: {error.strerror}")
     run, report = Runner(logs, time.monotonic() + args.seconds), Report(logs)
     print(f"The logs are in {logs}", flush=True)
 
