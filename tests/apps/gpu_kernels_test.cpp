@@ -128,6 +128,15 @@ TEST_P(CudaKernels, AttendInFp32AndWithHeadsOver256AndBeforeAmpere) {
   expect_attention(at::kHalf, 24);
 }
 
+/// With equal weights and values of 1, a result is the share of its weights that is kept, scaled.
+TEST_P(CudaKernels, DropTheWeightsOfALongSentenceAtTheMasksRate) {
+  at::manual_seed(1);
+  const at::Tensor result = kernels_->attention({at::ones({400, 24}).to(device_, at::kHalf)},
+                                                {{0, 400}, {0, 400}}, {0.2, 1});
+  EXPECT_NEAR(result.to(at::kDouble).mean().item<double>(), 1, 0.01);
+  EXPECT_NEAR(result.to(at::kDouble).std().item<double>(), std::sqrt(0.2 / 0.8 / 400), 0.004);
+}
+
 TEST_P(CudaKernels, AddAndNormAtAnyWidthAndAnyNumberOfRows) {
   at::manual_seed(1);
   for (const at::ScalarType type : all_types) {

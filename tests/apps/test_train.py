@@ -103,6 +103,11 @@ def test_half_precision_starts_near_fp32(corpus, baseline, tmp_path, precision):
     assert ours["grad_norm"] == pytest.approx(theirs["grad_norm"], rel=0.02)
 
 
+def test_tf32_is_fp32_on_the_cpu(corpus, baseline, tmp_path):
+    lockstep(*training(corpus, tmp_path, *RECIPE, "--precision", "tf32"))
+    assert weights(tmp_path) == weights(baseline)
+
+
 def test_fp16_skips_updates_until_its_loss_scale_fits(corpus, tmp_path):
     flags = ["--precision", "fp16", "--fp16-init-scale", 2**19, "--batches-per-update", 1]
     messages = lockstep(*training(corpus, tmp_path, *flags, "--max-updates", 10))[1]

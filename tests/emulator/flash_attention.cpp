@@ -1,5 +1,5 @@
 // LibTorch's variable-length flash attention, for CPU tensors. It is as strict about its arguments
-// as the real one, and leaves out dropout.
+// as the real one.
 
 #include <ATen/ATen.h>
 #include <torch/library.h>
@@ -27,8 +27,8 @@ void flash_attention(const c10::OperatorHandle& op, c10::Stack* stack) {
   const std::vector<at::Tensor> keys = sentences_of("key", "cum_seq_k", "max_k");
   const std::vector<at::Tensor> values = sentences_of("value", "cum_seq_k", "max_k");
   for (std::size_t i = 0; i < results.size(); ++i) {
-    results[i] = at::scaled_dot_product_attention(results[i], keys[i], values[i], {}, 0,
-                                                  in["is_causal"].toBool());
+    results[i] = at::scaled_dot_product_attention(
+        results[i], keys[i], values[i], {}, in["dropout_p"].toDouble(), in["is_causal"].toBool());
   }
   *stack = {at::cat(results, 1).transpose(0, 1)};
   stack->resize(op.schema().returns().size(), at::Tensor());

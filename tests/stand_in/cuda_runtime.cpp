@@ -54,6 +54,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int ordinal) {
   if (!exists(ordinal)) return cudaErrorInvalidDevice;
   *properties = {.name = "stand-in", .totalGlobalMem = 1 << 30, .major = 9};
+  if (has_fault("turing")) properties->major = 7, properties->minor = 5;
   std::ranges::fill(properties->uuid.bytes, '\xab');
   properties->uuid.bytes[0] = static_cast<char>(visible_gpus()[ordinal]);
   return cudaSuccess;
@@ -63,6 +64,11 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int ordinal) {
 cudaError_t cudaDeviceCanAccessPeer(int* can, int ordinal, int peer) {
   if (!exists(ordinal) || !exists(peer)) return cudaErrorInvalidDevice;
   *can = (visible_gpus()[ordinal] ^ visible_gpus()[peer]) == 1 ? 1 : 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* ordinal) {
+  *ordinal = Gpu::selected_ordinal();
   return cudaSuccess;
 }
 

@@ -67,6 +67,8 @@ int Gpu::use_context() {
 
 void Gpu::select(int ordinal) { selected = ordinal; }
 
+int Gpu::selected_ordinal() { return selected; }
+
 std::size_t Gpu::total_bytes() {
   const char* given = std::getenv("STAND_IN_MEMORY");
   return given != nullptr ? std::stoul(given) : arena_bytes;

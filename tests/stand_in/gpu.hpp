@@ -66,6 +66,7 @@ class Gpu {
   /// number for that device.
   int use_context();
   static void select(int ordinal);
+  static int selected_ordinal();
 
   [[nodiscard]] static std::size_t total_bytes();
   [[nodiscard]] std::size_t free_bytes() const;

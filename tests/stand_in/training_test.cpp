@@ -128,6 +128,12 @@ TEST(TinyOverTheStandIn, HasTheCpusLossesAndTheSameBitsOn1To3Ranks) {
   }
 }
 
+TEST(TinyOverTheStandIn, IsRefusedInBf16OnACardBeforeAmpere) {
+  const ScopedVariable card("STAND_IN_FAULT", "turing");
+  EXPECT_THAT([] { train_tiny("transformer", {.precision = Precision::bf16, .devices = "0"}); },
+              fails_with<ReplicaError>("sm_75", "use --precision fp16"));
+}
+
 }  // namespace
 }  // namespace lockstep::test
 
