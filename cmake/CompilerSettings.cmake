@@ -30,3 +30,12 @@ function(lockstep_compile_as_units target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endfunction()
+
+# Gives a target the source files that lie directly in these folders, so that a new file needs no
+# entry in a list.
+function(lockstep_add_folders target)
+  foreach(folder IN LISTS ARGN)
+    file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.cpp" "${folder}/*.cu")
+    target_sources(${target} PRIVATE ${sources})
+  endforeach()
+endfunction()

@@ -1,11 +1,5 @@
-add_library(lockstep_futures STATIC
-  channel.cpp
-  child_process.cpp
-  file_descriptor.cpp
-  process_pool.cpp
-  server.cpp
-  shared_segment.cpp
-  worker.cpp)
+add_library(lockstep_futures STATIC)
+lockstep_add_folders(lockstep_futures .)
 target_compile_features(lockstep_futures PUBLIC cxx_std_20)
 target_include_directories(lockstep_futures
   PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR};${PROJECT_SOURCE_DIR}/include>")

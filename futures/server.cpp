@@ -34,7 +34,8 @@ std::string message_of(const std::exception_ptr& error) {
 
 }  // namespace
 
-FailedInStep::FailedInStep(const std::exception_ptr& cause) : Error(message_of(cause)) {}
+FailedAfterCollective::FailedAfterCollective(const std::exception_ptr& cause)
+    : Error(message_of(cause)) {}
 
 void Server::serve(FileDescriptor socket) const {
   asio::io_context io;
@@ -84,7 +85,7 @@ std::pair<FrameKind, Bytes> Server::answer(ByteView request) const {
     return {FrameKind::aborted, {}};
   } catch (const Stalled& stalled) {
     return {FrameKind::stalled, encode(stalled.rank())};
-  } catch (const FailedInStep& error) {
+  } catch (const FailedAfterCollective& error) {
     return failure(false, error.what());
   } catch (...) {
     return failure(collective, message_of(std::current_exception()));

@@ -15,9 +15,9 @@ namespace lockstep::futures {
 
 /// Thrown from a collective call by a worker that has played its part in it, so that no other
 /// worker is left waiting. Any other exception from a collective call ends the worker.
-class FailedInStep : public Error {
+class FailedAfterCollective : public Error {
  public:
-  explicit FailedInStep(const std::exception_ptr& cause);
+  explicit FailedAfterCollective(const std::exception_ptr& cause);
 };
 
 /// The answering end of a worker's socket. It runs calls one at a time, in the order of arrival.

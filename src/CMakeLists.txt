@@ -1,42 +1,6 @@
-add_library(lockstep STATIC
-  batch_chooser.cpp
-  batch_journal.cpp
-  callbacks.cpp
-  checkpoint.cpp
-  checkpoint_store.cpp
-  coordinator.cpp
-  data.cpp
-  devices.cpp
-  divergence.cpp
-  experiment.cpp
-  files.cpp
-  grouping.cpp
-  launcher.cpp
-  machine.cpp
-  metrics.cpp
-  metrics_log.cpp
-  numerics.cpp
-  plain_pace.cpp
-  profiler.cpp
-  progress.cpp
-  reporter.cpp
-  reproducibility.cpp
-  results.cpp
-  safetensors.cpp
-  scaled_pace.cpp
-  scaling.cpp
-  schedule.cpp
-  scheduler.cpp
-  sharing_dealer.cpp
-  snapshot_segment.cpp
-  sync_options.cpp
-  throughput_model.cpp
-  trainer.cpp
-  trainer_options.cpp
-  turn_taking_dealer.cpp
-  updater.cpp
-  validation.cpp
-  version.cpp)
+add_library(lockstep STATIC)
+lockstep_add_folders(lockstep
+  support checkpoint coordinator coordinator/sync scaling reporting trainer)
 add_library(lockstep::lockstep ALIAS lockstep)
 target_compile_features(lockstep PUBLIC cxx_std_20)
 target_compile_definitions(lockstep PRIVATE

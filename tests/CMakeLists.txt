@@ -9,8 +9,9 @@ endif()
 
 # With HAS_GPU_TESTS, the tests whose names begin with "Gpu" get the label gpu.
 function(lockstep_add_tests name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "HAS_GPU_TESTS" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "HAS_GPU_TESTS" "" "FOLDERS;SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
+  lockstep_add_folders(${name} ${arg_FOLDERS})
   target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock)
   target_compile_definitions(${name} PRIVATE
@@ -26,43 +27,17 @@ function(lockstep_add_tests name)
   endif()
 endfunction()
 
-lockstep_add_tests(futures_tests
-  SOURCES futures/future_test.cpp futures/process_pool_test.cpp futures/wire_test.cpp
-  LIBRARIES lockstep_futures rapidcheck)
+lockstep_add_tests(futures_tests FOLDERS futures LIBRARIES lockstep_futures rapidcheck)
 
 # Built once, and linked with CUDA or with its stand-in.
 add_library(regression_model OBJECT support/regression_extensions.cpp support/regression_model.cpp)
 target_link_libraries(regression_model PUBLIC lockstep_futures PRIVATE GTest::gmock)
 
 lockstep_add_tests(core_tests HAS_GPU_TESTS
-  SOURCES
-    replica/encoding_test.cpp
-    replica/reduction_test.cpp
-    src/callbacks_test.cpp
-    src/checkpoint_test.cpp
-    src/coordinator_test.cpp
-    src/data_test.cpp
-    src/disk_test.cpp
-    src/extensions_test.cpp
-    src/failure_test.cpp
-    src/machine_test.cpp
-    src/metrics_test.cpp
-    src/numerics_test.cpp
-    src/profiler_test.cpp
-    src/recovery_test.cpp
-    src/reproducibility_test.cpp
-    src/scaling/noise_test.cpp
-    src/scaling/scaled_run_test.cpp
-    src/scaling/throughput_test.cpp
-    src/schedule_test.cpp
-    src/scheduler_test.cpp
-    src/sync/asynchronous_test.cpp
-    src/sync/averaging_test.cpp
-    src/sync/exchange_test.cpp
-    src/sync/strategies_test.cpp
-    src/trainer_test.cpp
-    src/validation_test.cpp
-    support/regression.cpp
+  FOLDERS
+    replica/backend replica/gradient replica/sync
+    src/checkpoint src/coordinator src/scaling src/reporting src/trainer
+  SOURCES support/regression.cpp
   LIBRARIES
     regression_model lockstep::lockstep lockstep_replica nlohmann_json::nlohmann_json rapidcheck)
 target_link_options(core_tests PRIVATE "LINKER:--wrap=write,--wrap=fsync,--wrap=rename")
@@ -82,7 +57,7 @@ if(LOCKSTEP_HAS_CUDA)
       -include "${CMAKE_CURRENT_SOURCE_DIR}/emulator/cuda_on_host.hpp" -O2 -fno-strict-aliasing
       -fsanitize=alignment -fsanitize-undefined-trap-on-error -Wno-unknown-pragmas)
   endfunction()
-  lockstep_emulate(emulated_replica_kernels ../replica/cuda/kernels.cu)
+  lockstep_emulate(emulated_replica_kernels ../replica/backend/cuda/kernels.cu)
 
   add_library(stand_in OBJECT
     emulator/fibres.cpp
@@ -105,18 +80,12 @@ if(LOCKSTEP_HAS_CUDA)
   add_dependencies(stand_in_tests lockstep_replica)
   target_include_directories(regression_model SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_compile_definitions(regression_model PRIVATE LOCKSTEP_HAS_CUDA)
-  target_sources(core_tests PRIVATE replica/cuda_test.cpp)
+  target_sources(core_tests PRIVATE replica/backend/cuda/cuda_test.cpp)
   add_dependencies(core_tests stand_in_tests)
 endif()
 
 if(LOCKSTEP_TORCH)
-  lockstep_add_tests(torch_tests HAS_GPU_TESTS
-    SOURCES
-      src/torch/adapter_test.cpp
-      src/torch/main.cpp
-      src/torch/modules_test.cpp
-      src/torch/trainer_test.cpp
-    LIBRARIES lockstep::torch)
+  lockstep_add_tests(torch_tests HAS_GPU_TESTS FOLDERS src/torch LIBRARIES lockstep::torch)
   lockstep_compile_as_units(torch_tests)
 endif()
 
@@ -133,36 +102,27 @@ if(LOCKSTEP_APPS)
 
   find_package(ZLIB REQUIRED)
   lockstep_add_tests(nmt_tests
-    SOURCES
-      apps/beam_search_test.cpp
-      apps/corpus_test.cpp
-      apps/lines_test.cpp
-      apps/token_batches_test.cpp
-      fuzz/targets_test.cpp
+    FOLDERS apps/text apps/nmt
+    SOURCES fuzz/targets_test.cpp
     LIBRARIES fuzz_targets GTest::gtest_main ZLIB::ZLIB)
 endif()
 
 if(LOCKSTEP_APPS AND LOCKSTEP_TORCH)
   lockstep_add_tests(transformer_tests HAS_GPU_TESTS
-    SOURCES
-      apps/gpu_advice_test.cpp
-      apps/released_test.cpp
-      apps/training_test.cpp
-      apps/transformer_test.cpp
+    FOLDERS apps/transformer apps/watch
     LIBRARIES lockstep_transformer lockstep_watch lockstep::torch hwy::hwy)
   lockstep_compile_as_units(transformer_tests)
 endif()
 
 if(LOCKSTEP_APPS AND LOCKSTEP_TORCH AND LOCKSTEP_HAS_CUDA)
-  target_sources(transformer_tests PRIVATE apps/gpu_kernels_test.cpp)
+  target_sources(transformer_tests PRIVATE apps/transformer/kernels/gpu_kernels_test.cpp)
 
   get_target_property(kernel_files lockstep_cuda_kernels SOURCES)
   list(FILTER kernel_files INCLUDE REGEX "\\.cu$")
-  list(TRANSFORM kernel_files PREPEND ../apps/)
   lockstep_emulate(emulated_model_kernels ${kernel_files})
   lockstep_add_tests(stand_in_model_tests
     SOURCES
-      apps/gpu_kernels_test.cpp
+      apps/transformer/kernels/gpu_kernels_test.cpp
       emulator/cublas.cpp
       emulator/flash_attention.cpp
       stand_in/training_test.cpp

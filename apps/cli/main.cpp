@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "apps/cli/commands.hpp"
-#include "apps/cli/suggestion.hpp"
+#include "apps/cli/commands/commands.hpp"
+#include "apps/cli/flags/suggestion.hpp"
 #include "apps/transformer/factory.hpp"
 #include "lockstep/error.hpp"
 #include "lockstep/model.hpp"

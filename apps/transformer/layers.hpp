@@ -8,7 +8,7 @@
 #include <memory>
 
 #include "apps/nmt/model_config.hpp"
-#include "apps/transformer/kernels.hpp"
+#include "apps/transformer/kernels/kernels.hpp"
 #include "lockstep/random.hpp"
 
 /// The sublayers of a post-norm Transformer, on packed rows.

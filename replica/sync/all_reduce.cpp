@@ -7,12 +7,12 @@ namespace {
 class AllReduceStrategy final : public SyncStrategy {
  public:
   explicit AllReduceStrategy(const SyncSetup& setup)
-      : SyncStrategy(setup, Team::everyone),
-        codec_(Codec::of(setup.options.sync, everyone_.communicator.size())) {}
+      : SyncStrategy(setup, Team::world),
+        codec_(Codec::of(setup.options.sync, world_.communicator.size())) {}
 
   [[nodiscard]] std::unique_ptr<Summation> make_summation() const override {
     return codec_.lossless() ? SyncStrategy::make_summation()
-                             : compressed_summation(everyone_, codec_);
+                             : compressed_summation(world_, codec_);
   }
 
   std::int64_t end_update(UpdateOutcome outcome) override {

@@ -12,16 +12,16 @@ class AsynchronousStrategy final : public SyncStrategy {
  public:
   AsynchronousStrategy(const Asynchronous& options, const SyncSetup& setup)
       : SyncStrategy(setup, Team::alone),
-        server_(everyone_.communicator.membership(), everyone_.layout, options.max_staleness),
-        bytes_(everyone_.flat_bytes() + everyone_.layout.buffer_bytes),
-        pulled_(everyone_.device.allocate_pinned(bytes_)),
-        staged_(everyone_.device.allocate_pinned(bytes_)) {}
+        server_(world_.communicator.group(), world_.layout, options.max_staleness),
+        bytes_(world_.flat_bytes() + world_.layout.buffer_bytes),
+        pulled_(world_.device.allocate_pinned(bytes_)),
+        staged_(world_.device.allocate_pinned(bytes_)) {}
 
-  [[nodiscard]] OwnState own_state() const override { return {.optimizer = true}; }
+  [[nodiscard]] LocalState local_state() const override { return {.optimizer = true}; }
   [[nodiscard]] std::size_t traffic() const override { return traffic_; }
 
   void begin_update() override {
-    everyone_.communicator.wait();
+    world_.communicator.wait();
     updates_ = server_.pull(view_of(pulled_));
     upload(pulled_);
     shows_mean_ = false;
@@ -43,7 +43,7 @@ class AsynchronousStrategy final : public SyncStrategy {
   void abandon_update() override { server_.withdraw(UpdateOutcome::batch_failed); }
 
   void show_mean() override {
-    everyone_.communicator.wait();
+    world_.communicator.wait();
     server_.read(view_of(staged_));
     upload(staged_);
     shows_mean_ = true;
@@ -53,32 +53,32 @@ class AsynchronousStrategy final : public SyncStrategy {
     if (std::exchange(shows_mean_, false)) upload(pulled_);
   }
 
-  UpdateCounts save(const Snapshot& snapshot, const rpc::SaveCheckpoint& /*request*/) override {
+  UpdateCounts save(const SnapshotView& snapshot, const rpc::SaveCheckpoint& /*request*/) override {
     return server_.read({snapshot.weights(), snapshot.buffers()});
   }
 
-  void load(const Snapshot& snapshot, const rpc::LoadCheckpoint& request) override {
-    if (everyone_.communicator.rank() != 0) return;
+  void load(const SnapshotView& snapshot, const rpc::LoadCheckpoint& request) override {
+    if (world_.communicator.rank() != 0) return;
     if (request.model) server_.write({snapshot.weights(), snapshot.buffers()});
     if (request.position) server_.set_updates(request.position->updates);
   }
 
  private:
   [[nodiscard]] HostModel view_of(const DeviceMemory& pinned) const {
-    return {as<float>(pinned.get()), pinned.get() + everyone_.flat_bytes()};
+    return {as<float>(pinned.get()), pinned.get() + world_.flat_bytes()};
   }
 
   void upload(const DeviceMemory& pinned) {
     const auto [weights, buffers] = view_of(pinned);
-    everyone_.device.copy(state().weights(), weights, everyone_.flat_bytes());
-    everyone_.device.copy(state().buffers(), buffers, everyone_.layout.buffer_bytes);
+    world_.device.copy(state().weights(), weights, world_.flat_bytes());
+    world_.device.copy(state().buffers(), buffers, world_.layout.buffer_bytes);
   }
 
   void download(const DeviceMemory& pinned) {
     const auto [weights, buffers] = view_of(pinned);
-    everyone_.device.copy(weights, state().weights(), everyone_.flat_bytes());
-    everyone_.device.copy(buffers, state().buffers(), everyone_.layout.buffer_bytes);
-    everyone_.communicator.wait();
+    world_.device.copy(weights, state().weights(), world_.flat_bytes());
+    world_.device.copy(buffers, state().buffers(), world_.layout.buffer_bytes);
+    world_.communicator.wait();
   }
 
   WeightServer server_;

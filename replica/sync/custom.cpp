@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "replica/sync/own_weights.hpp"
+#include "replica/sync/local_weights.hpp"
 
 namespace lockstep::replica {
 namespace {
@@ -14,13 +14,13 @@ std::vector<std::string> with_origin(std::vector<std::string> names) {
 }
 
 /// Hands each round to the user's rule, and checks what that asks for.
-class CustomStrategy final : public OwnWeights, private SyncRound {
+class CustomStrategy final : public LocalWeightsStrategy, private SyncRound {
  public:
   CustomStrategy(const CustomSync& options, const SyncSetup& setup)
-      : OwnWeights(setup, with_origin(options.state)),
+      : LocalWeightsStrategy(setup, with_origin(options.state)),
         options_(options),
         rule_(setup.extensions.sync_rules.at(options.rule)) {
-    mixer_.reserve(everyone_.communicator.size() - 1);  // The rule may name any neighbours.
+    mixer_.reserve(world_.communicator.size() - 1);  // The rule may name any neighbours.
   }
 
  private:
@@ -29,21 +29,21 @@ class CustomStrategy final : public OwnWeights, private SyncRound {
   void mix(std::int64_t applied) override {
     if (!round_after(applied, options_.period)) return;
     // The rule may wait for the device with no deadline, so no collective may be under way.
-    everyone_.communicator.wait();
+    world_.communicator.wait();
     rule_(*this);
     start();
   }
 
-  [[nodiscard]] int rank() const override { return everyone_.communicator.rank(); }
-  [[nodiscard]] int size() const override { return everyone_.communicator.size(); }
+  [[nodiscard]] int rank() const override { return world_.communicator.rank(); }
+  [[nodiscard]] int size() const override { return world_.communicator.size(); }
   [[nodiscard]] std::int64_t number() const override {
     return *round_after(updates_.applied, options_.period);
   }
   [[nodiscard]] const std::map<std::string, double>& options() const override {
     return options_.options;
   }
-  [[nodiscard]] std::size_t count() const override { return everyone_.layout.elements; }
-  float* weights() override { return OwnWeights::weights(); }
+  [[nodiscard]] std::size_t count() const override { return world_.layout.elements; }
+  float* weights() override { return LocalWeightsStrategy::weights(); }
   const float* origin() override { return array(options_.state.size()); }
 
   float* state(const std::string& name) override {
@@ -63,14 +63,14 @@ class CustomStrategy final : public OwnWeights, private SyncRound {
   void average(float* values) override {
     require_own(values);
     mixer_.average(values);
-    everyone_.communicator.wait();
+    world_.communicator.wait();
   }
 
   void average(float* values, const Neighbours& neighbours) override {
     require_own(values);
     require_graph(neighbours);
     mixer_.average(values, neighbours);
-    everyone_.communicator.wait();
+    world_.communicator.wait();
   }
 
   void require_own(const float* values) {

@@ -1,6 +1,6 @@
 #include <bit>
 
-#include "replica/sync/own_weights.hpp"
+#include "replica/sync/local_weights.hpp"
 
 namespace lockstep::replica {
 namespace {
@@ -21,12 +21,13 @@ std::vector<int> distances_in(GossipGraph graph, int ranks, std::int64_t round) 
   return distances;
 }
 
-class GossipStrategy final : public OwnWeights {
+class GossipStrategy final : public LocalWeightsStrategy {
  public:
   GossipStrategy(const Gossip& options, const SyncSetup& setup)
-      : OwnWeights(setup, std::vector<std::string>(options.overlap ? 1 : 0, "correction")),
+      : LocalWeightsStrategy(setup,
+                             std::vector<std::string>(options.overlap ? 1 : 0, "correction")),
         options_(options) {
-    mixer_.reserve(distances_in(options.graph, everyone_.communicator.size(), 0).size());
+    mixer_.reserve(distances_in(options.graph, world_.communicator.size(), 0).size());
   }
 
  private:
@@ -46,7 +47,7 @@ class GossipStrategy final : public OwnWeights {
   }
 
   [[nodiscard]] Neighbours neighbours_in(std::int64_t round) const {
-    const int ranks = everyone_.communicator.size();
+    const int ranks = world_.communicator.size();
     Neighbours all(ranks);
     for (const int distance : distances_in(options_.graph, ranks, round)) {
       for (int rank = 0; rank < ranks; ++rank) all[(rank + distance) % ranks].push_back(rank);

@@ -1,12 +1,12 @@
-#include "replica/sync/own_weights.hpp"
+#include "replica/sync/local_weights.hpp"
 
 namespace lockstep::replica {
 namespace {
 
-class LocalSgdStrategy final : public OwnWeights {
+class LocalSgdStrategy final : public LocalWeightsStrategy {
  public:
   LocalSgdStrategy(const LocalSgd& options, const SyncSetup& setup)
-      : OwnWeights(setup, {}), period_(options.period) {}
+      : LocalWeightsStrategy(setup, {}), period_(options.period) {}
 
  private:
   void mix(std::int64_t applied) override {
@@ -18,10 +18,10 @@ class LocalSgdStrategy final : public OwnWeights {
 
 /// A few steps are often smaller than half precision resolves in a weight. So this averages how far
 /// each replica has come from the last mean, which is the same but for the rounding.
-class CompressedLocalSgdStrategy final : public OwnWeights {
+class CompressedLocalSgdStrategy final : public LocalWeightsStrategy {
  public:
   CompressedLocalSgdStrategy(const LocalSgd& options, const SyncSetup& setup)
-      : OwnWeights(setup, {"origin"}), period_(options.period) {}
+      : LocalWeightsStrategy(setup, {"origin"}), period_(options.period) {}
 
  private:
   void start() override { copy(origin(), weights()); }

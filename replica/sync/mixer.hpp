@@ -1,7 +1,7 @@
 #pragma once
 
-#include "replica/outbox.hpp"
-#include "replica/workspace.hpp"
+#include "replica/gradient/send_buffer.hpp"
+#include "replica/state/workspace.hpp"
 
 namespace lockstep::replica {
 
@@ -9,7 +9,7 @@ namespace lockstep::replica {
 /// `undo_exact_average` are collectives.
 class Mixer {
  public:
-  Mixer(const Workspace& everyone, Codec codec);
+  Mixer(const Workspace& world, Codec codec);
 
   [[nodiscard]] bool lossless() const { return codec_.lossless(); }
 
@@ -32,17 +32,17 @@ class Mixer {
   /// Sends `array` as it is now, and does not hold the compute stream back. After `finish`,
   /// `correction` is that mean less what was sent.
   void start_correction(const float* array, const Neighbours& neighbours, float* correction);
-  void finish() { everyone_.communicator.finish_exchanges(); }
+  void finish() { world_.communicator.finish_exchanges(); }
 
  private:
   void average_in(Codec codec, float* array);
   void post(const float* array, Codec codec);
-  [[nodiscard]] Outbox::Arrivals collect_correction(const Bucket& bucket,
-                                                    const Neighbours& neighbours);
+  [[nodiscard]] SendBuffer::Arrivals collect_correction(const Bucket& bucket,
+                                                        const Neighbours& neighbours);
 
-  const Workspace& everyone_;
+  const Workspace& world_;
   Codec codec_;
-  Outbox outbox_;
+  SendBuffer send_buffer_;
   float* gathered_;  ///< Replicated, and encoded as the outbox is.
 };
 

@@ -2,16 +2,16 @@
 
 #include <vector>
 
-#include "replica/communicator.hpp"
+#include "replica/backend/communicator.hpp"
 
 namespace lockstep::replica {
 
 /// For a team of one, on any device. All its memory is the rank's own, and nothing travels.
 class SoloCommunicator final : public Communicator {
  public:
-  /// It waits through `everyone`, whose work on the device can hang on a lost rank.
-  SoloCommunicator(Device& device, Communicator& everyone)
-      : Communicator({}), device_(device), everyone_(everyone) {}
+  /// It waits through `world`, whose work on the device can hang on a lost rank.
+  SoloCommunicator(Device& device, Communicator& world)
+      : Communicator({}), device_(device), world_(world) {}
 
   std::byte* allocate_replicated(std::size_t bytes) override {
     return memory_.emplace_back(device_.allocate(bytes)).get();
@@ -40,12 +40,12 @@ class SoloCommunicator final : public Communicator {
     return {.arrays = {buffers_.front() + shards.front().begin}};
   }
 
-  void wait() override { everyone_.wait(); }
-  void wait_for_compute() override { everyone_.wait_for_compute(); }
+  void wait() override { world_.wait(); }
+  void wait_for_compute() override { world_.wait_for_compute(); }
 
  private:
   Device& device_;
-  Communicator& everyone_;
+  Communicator& world_;
   std::vector<DeviceMemory> memory_;
   std::vector<float*> buffers_;
 };

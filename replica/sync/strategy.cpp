@@ -6,15 +6,15 @@ namespace lockstep::replica {
 namespace {
 
 /// With nothing to exchange, one bucket takes the fewest kernel launches.
-std::optional<Workspace> workspace_on(Communicator* solo, const Workspace& everyone) {
+std::optional<Workspace> workspace_on(Communicator* solo, const Workspace& world) {
   if (solo == nullptr) return std::nullopt;
-  return Workspace(everyone.device, *solo, everyone.layout.spec, everyone.flat_bytes());
+  return Workspace(world.device, *solo, world.layout.spec, world.flat_bytes());
 }
 
 /// Between teams the weights change outside of `ModelState::publish`, which a copy would miss.
 Encoding bound_encoding(const SyncSetup& setup, SyncStrategy::Team team) {
   const Precision precision = setup.options.precision;
-  const bool rounded = team == SyncStrategy::Team::everyone && setup.model.takes_rounded_weights();
+  const bool rounded = team == SyncStrategy::Team::world && setup.model.takes_rounded_weights();
   if (rounded && precision == Precision::bf16) return Encoding::bf16;
   return rounded && precision == Precision::fp16 ? Encoding::fp16 : Encoding::fp32;
 }
@@ -22,24 +22,24 @@ Encoding bound_encoding(const SyncSetup& setup, SyncStrategy::Team team) {
 }  // namespace
 
 SyncStrategy::SyncStrategy(const SyncSetup& setup, Team team)
-    : everyone_(setup.everyone),
-      reduction_(setup.options.meeting.reduction),
+    : world_(setup.world),
+      reduction_(setup.options.rendezvous.reduction),
       solo_(team == Team::alone
-                ? std::make_unique<SoloCommunicator>(everyone_.device, everyone_.communicator)
+                ? std::make_unique<SoloCommunicator>(world_.device, world_.communicator)
                 : nullptr),
-      alone_(workspace_on(solo_.get(), everyone_)),
+      alone_(workspace_on(solo_.get(), world_)),
       state_(this->team(), setup.model.awaits_weights(), bound_encoding(setup, team)) {}
 
 std::unique_ptr<Summation> SyncStrategy::make_summation() const {
   return replica::make_summation(reduction_, team());
 }
 
-UpdateCounts SyncStrategy::save(const Snapshot& snapshot, const rpc::SaveCheckpoint& request) {
+UpdateCounts SyncStrategy::save(const SnapshotView& snapshot, const rpc::SaveCheckpoint& request) {
   if (request.model) state_.save(snapshot);
   return updates_;
 }
 
-void SyncStrategy::load(const Snapshot& snapshot, const rpc::LoadCheckpoint& request) {
+void SyncStrategy::load(const SnapshotView& snapshot, const rpc::LoadCheckpoint& request) {
   if (request.model) state_.load(snapshot);
   if (request.position) updates_ = request.position->updates;
 }

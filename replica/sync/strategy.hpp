@@ -2,24 +2,24 @@
 
 #include <memory>
 
-#include "replica/model_state.hpp"
-#include "replica/protocol.hpp"
-#include "replica/snapshot.hpp"
-#include "replica/summation.hpp"
-#include "replica/workspace.hpp"
+#include "replica/calls/protocol.hpp"
+#include "replica/gradient/summation.hpp"
+#include "replica/state/model_state.hpp"
+#include "replica/state/snapshot_view.hpp"
+#include "replica/state/workspace.hpp"
 
 namespace lockstep::replica {
 
-/// What a strategy is made from. Only `everyone` need outlive it.
+/// What a strategy is made from. Only `world` need outlive it.
 struct SyncSetup {
-  const Workspace& everyone;
+  const Workspace& world;
   const rpc::Join& options;
   const Extensions& extensions;
   const Model& model;
 };
 
 /// What becomes of an update, going by a gradient.
-struct Verdict {
+struct Decision {
   UpdateOutcome outcome = UpdateOutcome::empty;
   double norm = 0;
 };
@@ -31,20 +31,20 @@ struct Verdict {
 /// for both. A strategy adds what happens between teams.
 class SyncStrategy {
  public:
-  enum class Team : std::uint8_t { everyone, alone };
+  enum class Team : std::uint8_t { world, alone };
 
   SyncStrategy(const SyncSetup& setup, Team team);
   virtual ~SyncStrategy() = default;
 
-  [[nodiscard]] const Workspace& team() const { return alone_ ? *alone_ : everyone_; }
+  [[nodiscard]] const Workspace& team() const { return alone_ ? *alone_ : world_; }
   [[nodiscard]] ModelState& state() { return state_; }
   [[nodiscard]] UpdateCounts updates() const { return updates_; }
 
-  [[nodiscard]] virtual OwnState own_state() const { return {}; }
+  [[nodiscard]] virtual LocalState local_state() const { return {}; }
   [[nodiscard]] virtual std::unique_ptr<Summation> make_summation() const;
 
   /// How many bytes this replica has exchanged so far.
-  [[nodiscard]] virtual std::size_t traffic() const { return everyone_.communicator.traffic(); }
+  [[nodiscard]] virtual std::size_t traffic() const { return world_.communicator.traffic(); }
 
   // An update, in the order of the calls.
 
@@ -55,7 +55,7 @@ class SyncStrategy {
   [[nodiscard]] virtual Range batches_of(std::size_t count) const { return {0, count}; }
 
   /// From the team's verdict, the one that holds.
-  [[nodiscard]] virtual Verdict agree(Verdict own) { return own; }
+  [[nodiscard]] virtual Decision agree(Decision own) { return own; }
 
   /// After the team's step, if it took one. It counts the update, and returns its staleness.
   virtual std::int64_t end_update(UpdateOutcome outcome) = 0;
@@ -71,11 +71,11 @@ class SyncStrategy {
   virtual void hide_mean() {}
 
   /// All state but the optimizer's. The counts are those of the updates that have ended.
-  virtual UpdateCounts save(const Snapshot& snapshot, const rpc::SaveCheckpoint& request);
-  virtual void load(const Snapshot& snapshot, const rpc::LoadCheckpoint& request);
+  virtual UpdateCounts save(const SnapshotView& snapshot, const rpc::SaveCheckpoint& request);
+  virtual void load(const SnapshotView& snapshot, const rpc::LoadCheckpoint& request);
 
  protected:
-  const Workspace& everyone_;
+  const Workspace& world_;
   UpdateCounts updates_;
 
  private:

@@ -2,27 +2,26 @@
 
 #include <algorithm>
 
-#include "replica/cpu/kernels.hpp"
+#include "replica/backend/cpu/kernels.hpp"
 #include "replica/sync/strategy.hpp"
 
 namespace lockstep::replica {
 
-WeightServer::WeightServer(const Membership& membership, const Layout& layout,
+WeightServer::WeightServer(const ProcessGroup& group, const Layout& layout,
                            std::int64_t max_staleness)
-    : membership_(membership),
+    : group_(group),
       layout_(layout),
       max_staleness_(max_staleness),
-      board_(*as<Board>(membership.shared->allocate(sizeof(Board)))),
-      seats_(as<Seat>(membership.shared->allocate(membership.size * sizeof(Seat))),
-             membership.size),
-      model_{as<float>(membership.shared->allocate(layout.elements * sizeof(float))),
-             membership.shared->allocate(layout.buffer_bytes)} {}
+      board_(*as<Board>(group.shared->allocate(sizeof(Board)))),
+      seats_(as<Seat>(group.shared->allocate(group.size * sizeof(Seat))), group.size),
+      model_{as<float>(group.shared->allocate(layout.elements * sizeof(float))),
+             group.shared->allocate(layout.buffer_bytes)} {}
 
 UpdateCounts WeightServer::pull(HostModel into) {
   const Lock held = lock_without([this] { return blocks_pull(); });
   const UpdateCounts updates{board_.updates.attempted + std::ssize(open_ranks()),
                              board_.updates.applied};
-  seats_[membership_.rank] = {++board_.pulls, updates.applied};
+  seats_[group_.rank] = {++board_.pulls, updates.applied};
   copy(into, model_);
   return updates;
 }
@@ -33,7 +32,7 @@ WeightServer::Receipt WeightServer::push(const float* before, HostModel after) {
   cpu::blend(
       {{{model_.weights}, {before, -1}, {after.weights}}, {model_.weights}, layout_.elements});
   std::copy_n(after.buffers, layout_.buffer_bytes, model_.buffers);
-  const std::int64_t staleness = board_.updates.applied - seats_[membership_.rank].version;
+  const std::int64_t staleness = board_.updates.applied - seats_[group_.rank].version;
   return {close(UpdateOutcome::applied), staleness};
 }
 
@@ -59,9 +58,9 @@ void WeightServer::set_updates(UpdateCounts updates) {
 }
 
 WeightServer::Lock WeightServer::lock() {
-  board_.unlocks.wait(membership_, std::chrono::steady_clock::now(), [this] {
+  board_.unlocks.wait(group_, std::chrono::steady_clock::now(), [this] {
     int holder = 0;
-    const bool taken = board_.holder.compare_exchange_strong(holder, membership_.rank + 1);
+    const bool taken = board_.holder.compare_exchange_strong(holder, group_.rank + 1);
     return taken ? std::nullopt : std::optional(holder - 1);
   });
   return {&board_, [](Board* board) {
@@ -72,7 +71,7 @@ WeightServer::Lock WeightServer::lock() {
 
 WeightServer::Lock WeightServer::lock_without(const SharedCounter::Laggard& laggard) {
   Lock kept{nullptr, nullptr};
-  board_.closed_updates.wait(membership_, std::chrono::steady_clock::now(), [&] {
+  board_.closed_updates.wait(group_, std::chrono::steady_clock::now(), [&] {
     Lock held = lock();
     const std::optional<int> rank = laggard();
     if (!rank) kept = std::move(held);
@@ -84,7 +83,7 @@ WeightServer::Lock WeightServer::lock_without(const SharedCounter::Laggard& lagg
 /// In the order of their pulls.
 std::vector<int> WeightServer::open_ranks() const {
   std::vector<int> ranks;
-  for (int rank = 0; rank < membership_.size; ++rank) {
+  for (int rank = 0; rank < group_.size; ++rank) {
     if (seats_[rank].pull > 0) ranks.push_back(rank);
   }
   std::ranges::sort(ranks, {}, [this](int rank) { return seats_[rank].pull; });
@@ -99,7 +98,7 @@ std::optional<int> WeightServer::blocks_pull() const {
 /// A push costs the younger updates nothing, since it was ahead of them anyway.
 std::optional<int> WeightServer::blocks_push() const {
   const std::vector<int> open = open_ranks();
-  for (std::int64_t ahead = 0; open[ahead] != membership_.rank; ++ahead) {
+  for (std::int64_t ahead = 0; open[ahead] != group_.rank; ++ahead) {
     const std::int64_t so_far = board_.updates.applied - seats_[open[ahead]].version;
     if (so_far + ahead + 1 > max_staleness_) return open.front();
   }
@@ -107,7 +106,7 @@ std::optional<int> WeightServer::blocks_push() const {
 }
 
 UpdateCounts WeightServer::close(UpdateOutcome outcome) {
-  seats_[membership_.rank] = {};
+  seats_[group_.rank] = {};
   board_.updates = counted(board_.updates, outcome);
   board_.closed_updates.advance();
   return board_.updates;

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "lockstep/update.hpp"
-#include "replica/layout.hpp"
-#include "replica/membership.hpp"
+#include "replica/backend/process_group.hpp"
+#include "replica/state/layout.hpp"
 
 namespace lockstep::replica {
 
@@ -28,7 +28,7 @@ struct HostModel {
 /// update's push never does, so there is no deadlock.
 class WeightServer {
  public:
-  WeightServer(const Membership& membership, const Layout& layout, std::int64_t max_staleness);
+  WeightServer(const ProcessGroup& group, const Layout& layout, std::int64_t max_staleness);
 
   /// Opens this rank's update. In the counts, the other open ones are attempts already.
   UpdateCounts pull(HostModel into);
@@ -75,7 +75,7 @@ class WeightServer {
   UpdateCounts close(UpdateOutcome outcome);
   void copy(HostModel to, HostModel from) const;
 
-  Membership membership_;
+  ProcessGroup group_;
   const Layout& layout_;
   std::int64_t max_staleness_;
   Board& board_;

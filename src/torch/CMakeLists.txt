@@ -1,5 +1,5 @@
-add_library(lockstep_torch STATIC
-  awaited_weights.cpp bound_module.cpp module_model.cpp script_module.cpp tensors.cpp transfers.cpp)
+add_library(lockstep_torch STATIC)
+lockstep_add_folders(lockstep_torch .)
 lockstep_compile_as_units(lockstep_torch)
 add_library(lockstep::torch ALIAS lockstep_torch)
 target_include_directories(lockstep_torch PRIVATE "${PROJECT_SOURCE_DIR}")

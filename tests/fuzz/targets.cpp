@@ -14,10 +14,10 @@
 #include "futures/channel.hpp"
 #include "futures/server.hpp"
 #include "lockstep/files.hpp"
-#include "replica/protocol.hpp"
-#include "src/json.hpp"
-#include "src/progress.hpp"
-#include "src/temporary_directory.hpp"
+#include "replica/calls/protocol.hpp"
+#include "src/support/json.hpp"
+#include "src/support/temporary_directory.hpp"
+#include "src/trainer/trainer_state.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -133,7 +133,7 @@ const std::filesystem::path& checkpoint_folder() {
   static const TemporaryDirectory folder;
   static const std::filesystem::path path = [] {
     Checkpoint checkpoint;
-    Progress{.best = {{0.5, 1}}}.save(checkpoint);
+    TrainerState{.best = {{0.5, 1}}}.save(checkpoint);
     write_checkpoint(folder / "checkpoint", checkpoint);
     return folder / "checkpoint";
   }();
@@ -152,7 +152,7 @@ bool manifest(ByteView input) try {
   } catch (const nlohmann::json::exception&) {  // NOLINT(bugprone-empty-catch): it goes as it is.
   }
   std::ofstream(checkpoint_folder() / "manifest.json") << text;
-  const Progress progress = Progress::from(read_checkpoint(checkpoint_folder()));
+  const TrainerState progress = TrainerState::from(read_checkpoint(checkpoint_folder()));
   promise(progress.next.epoch >= 1 && progress.next.batch >= 0);
   return true;
 } catch (const UsageError&) {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "lockstep/error.hpp"
-#include "src/temporary_directory.hpp"
+#include "src/support/temporary_directory.hpp"
 
 namespace lockstep::test {
 

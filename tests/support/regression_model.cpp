@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #ifdef LOCKSTEP_HAS_CUDA
-#include "replica/cuda/runtime.hpp"
+#include "replica/backend/cuda/runtime.hpp"
 #endif
 
 #include <algorithm>
@@ -15,7 +15,7 @@
 #include <thread>
 
 #include "futures/wire.hpp"
-#include "replica/back_end.hpp"
+#include "replica/backend/backend.hpp"
 #include "tests/support/regression.hpp"
 #include "tests/support/regression_extensions.hpp"
 
@@ -66,7 +66,7 @@ class Regression final : public Model {
         encoding_(context.precision == Precision::fp16 ? replica::Encoding::fp16
                                                        : replica::Encoding::bf16),
         key_(context.initialization),
-        device_((on_gpu_ ? replica::cuda_back_end(*context.gpu) : replica::cpu_back_end()).device),
+        device_((on_gpu_ ? replica::cuda_backend(*context.gpu) : replica::cpu_backend()).device),
         pinned_(device_->allocate_pinned(sizeof(Host))),
         host_(*replica::as<Host>(pinned_.get())) {}
 

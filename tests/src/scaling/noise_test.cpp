@@ -1,6 +1,6 @@
 // The gradient's norms and the noise that is estimated from them.
 
-#include "tests/support/back_ends.hpp"
+#include "tests/support/backends.hpp"
 #include "tests/support/own_state.hpp"
 #include "tests/support/training.hpp"
 

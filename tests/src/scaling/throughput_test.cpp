@@ -3,7 +3,7 @@
 #include <cmath>
 #include <random>
 
-#include "src/batch_chooser.hpp"
+#include "src/scaling/batch_chooser.hpp"
 
 namespace lockstep::test {
 namespace {

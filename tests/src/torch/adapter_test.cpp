@@ -8,7 +8,7 @@
 #include "lockstep/coordinator.hpp"
 #include "lockstep/files.hpp"
 #include "tests/src/torch/models.hpp"
-#include "tests/support/back_ends.hpp"
+#include "tests/support/backends.hpp"
 #include "tests/support/helpers.hpp"
 
 namespace lockstep::test {
@@ -152,7 +152,7 @@ TEST(GpuTorch, AgreesWithTorchOptimOnTheCpu) {
   SKIP_WITHOUT_GPU();
   for (const Recipe& recipe : recipes()) {
     SCOPED_TRACE(recipe.name);
-    expect_agreement(recipe, "", Pool{BackEnd::gpu, 2}.with(), {10, 1000, 33});
+    expect_agreement(recipe, "", Pool{Backend::gpu, 2}.with(), {10, 1000, 33});
   }
 }
 
@@ -233,7 +233,7 @@ RUN_ON(gpu, Gpu, TorchOnPool, 3);
 TEST_P(TorchOnPool, GivesTheBitsOfOneReplicaWithStockDropout) {
   const auto state_after = [](int count, std::uint64_t seed) {
     Coordinator replicas({"net", "dropout batchnorm"},
-                         Pool{GetParam().back_end, count}.with({.seed = seed}));
+                         Pool{GetParam().backend, count}.with({.seed = seed}));
     for (int update = 0; update < 3; ++update) {
       replicas.step(packed(make_batches(update, {4, 9, 5, 7, 3})));
       replicas.update();
@@ -246,7 +246,7 @@ TEST_P(TorchOnPool, GivesTheBitsOfOneReplicaWithStockDropout) {
 }
 
 TEST_P(TorchOnPool, TellsRunningOutOfMemoryFromOtherErrors) {
-  Coordinator replicas({"net", "greedy"}, Pool{GetParam().back_end, 1}.with());
+  Coordinator replicas({"net", "greedy"}, Pool{GetParam().backend, 1}.with());
   EXPECT_THAT([&] { replicas.step(packed(make_batches(0, {4}))); },
               fails_with<BatchOutOfMemory>("replica 0", "to allocate"));
 }

@@ -12,7 +12,7 @@
 
 #include "lockstep/coordinator.hpp"
 #include "tests/src/torch/models.hpp"
-#include "tests/support/back_ends.hpp"
+#include "tests/support/backends.hpp"
 #include "tests/support/helpers.hpp"
 
 namespace lockstep::test {
@@ -253,7 +253,7 @@ RUN_ON(gpu, Gpu, AllModules, 3);
 TEST_P(AllModules, GiveTheBitsOfOneReplica) {
   const auto state_on = [](int count) {
     Coordinator replicas({"kind", "All"},
-                         Pool{GetParam().back_end, count}.with({.bucket_bytes = 16'384}));
+                         Pool{GetParam().backend, count}.with({.bucket_bytes = 16'384}));
     for (int update = 0; update < 4; ++update) {
       replicas.step(packed(sequences(update)));
       replicas.update();

@@ -8,7 +8,7 @@
 
 #include "lockstep/lockstep.hpp"
 #include "tests/src/torch/models.hpp"
-#include "tests/support/back_ends.hpp"
+#include "tests/support/backends.hpp"
 #include "tests/support/helpers.hpp"
 
 namespace lockstep::test {
@@ -175,7 +175,7 @@ TEST_P(TorchTrainer, RunsCallsHooksAndWholeSetValidationOnTensors) {
   EXPECT_TRUE(at::tensor(first).to(at::kFloat).equal(real.select(1, 0)));
   const Metrics sums = replicas.update({.groups = {"discriminator"}}).metrics;
   EXPECT_EQ(sums.size(), 4);
-  if (GetParam().back_end == BackEnd::gpu) return;  // Its generator draws other noise.
+  if (GetParam().backend == Backend::gpu) return;  // Its generator draws other noise.
   seed_as_on_a_replica(0, 0);
   (alone.discriminator_loss(batch, {}).sum / real.size(0)).backward();
   for (const auto& [name, sum] : sums) {

@@ -1,0 +1,144 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <utility>
+
+#include "apps/cli/commands/stored.hpp"
+#include "apps/cli/flags/flags.hpp"
+#include "apps/nmt/model_directory.hpp"
+#include "lockstep/trainer.hpp"
+
+namespace lockstep::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Which of a run's checkpoints to take: all, unless one of these is set.
+struct Selection {
+  std::size_t last = 0;
+  std::size_t last_epochs = 0;
+};
+
+/// Those that end the last epochs, as far back as each has one.
+std::vector<fs::path> ends_of_epochs(const std::vector<fs::path>& checkpoints, std::size_t most) {
+  std::vector<fs::path> ends;
+  std::int64_t later_epoch = 0;
+  for (auto path = checkpoints.rbegin(); path != checkpoints.rend() && ends.size() < most; ++path) {
+    Properties next = read_checkpoint(*path).sections["progress"];
+    if (next["batch"] != "0") continue;
+    const std::int64_t epoch = std::stoll(next["epoch"]);
+    if (std::exchange(later_epoch, epoch) != epoch + 1 && !ends.empty()) break;
+    ends.insert(ends.begin(), *path);
+  }
+  return ends;
+}
+
+std::vector<fs::path> members_of(const std::string& path, Selection selection) {
+  const std::size_t wanted = selection.last + selection.last_epochs;
+  if (kind_of(path) != Stored::run) {
+    if (wanted == 0) return {path};
+    throw UsageError(fmt::format("--last and --last-epochs take a run, which {} is not", path));
+  }
+  std::vector<fs::path> all = Trainer::checkpoints_in(path);
+  if (selection.last_epochs > 0) all = ends_of_epochs(all, wanted);
+  if (all.size() < std::max<std::size_t>(wanted, 1)) {
+    throw UsageError(
+        fmt::format("{} has only {} such checkpoints; a run keeps as many as its --keep-last", path,
+                    all.size()));
+  }
+  return {wanted == 0 ? all.begin() : all.end() - static_cast<std::ptrdiff_t>(wanted), all.end()};
+}
+
+nmt::TrainedModel read_member(const fs::path& path) {
+  if (kind_of(path) == Stored::model) return nmt::read_model(path);
+  const fs::path blueprint = fs::canonical(path).parent_path().parent_path() / "blueprint";
+  if (!fs::exists(blueprint)) {
+    throw UsageError(fmt::format("{} holds only weights; the rest of its model should be in {}",
+                                 path.string(), blueprint.string()));
+  }
+  Checkpoint checkpoint = read_checkpoint(path);
+  nmt::TrainedModel model{nmt::read_blueprint(blueprint), std::move(checkpoint.model)};
+  if (checkpoint.sections["settings"]["the vocabulary"] != model.vocabulary.fingerprint()) {
+    throw UsageError(fmt::format("{} was trained with another vocabulary than that of {}",
+                                 path.string(), blueprint.string()));
+  }
+  return model;
+}
+
+/// What must be the same for two models' weights to mean the same.
+std::string layout_of(const nmt::TrainedModel& model) {
+  nmt::ModelConfig config = model.config;
+  config.dropout = config.attention_dropout = config.activation_dropout = 0;
+  config.has_logit_bias = config.has_start = false;
+  std::string layout = config.to_json() + model.vocabulary.fingerprint();
+  for (const auto& [name, tensor] : model.weights)
+    layout += fmt::format(" {} {}", name, tensor.data.size());
+  return layout;
+}
+
+/// It holds one member at a time, and adds in double.
+nmt::TrainedModel mean_of(const std::vector<fs::path>& members) {
+  std::optional<nmt::TrainedModel> model;
+  std::string layout;
+  std::map<std::string, std::vector<double>> sums;
+  for (const fs::path& path : members) {
+    model.reset();
+    model = read_member(path);
+    if (layout.empty()) layout = layout_of(*model);
+    if (layout_of(*model) != layout) {
+      throw UsageError(fmt::format("{} has another architecture or vocabulary than {}",
+                                   path.string(), members.front().string()));
+    }
+    for (const auto& [name, tensor] : model->weights) {
+      std::vector<double>& sum = sums[name];
+      // The one value whose sum with any other is that other, whatever the sign of a zero.
+      sum.resize(tensor.values<float>().size(), -0.0);
+      std::ranges::transform(sum, tensor.values<float>(), sum.begin(), std::plus());
+    }
+  }
+  for (auto& [name, tensor] : model->weights) {
+    std::vector<float> mean(sums[name].size());
+    std::ranges::transform(sums[name], mean.begin(), [&](double sum) {
+      return static_cast<float>(sum / static_cast<double>(members.size()));
+    });
+    tensor.data = HostTensor::of(mean).data;
+  }
+  return std::move(*model);
+}
+
+}  // namespace
+
+int average(Arguments arguments) {
+  std::vector<std::string> paths;
+  std::string out;
+  Selection selection;
+  Flags flags("average",
+              "Write a model whose weights are the mean of several checkpoints' or models'.",
+              "RUN|CHECKPOINT|MODEL... --out DIR [OPTION...]");
+  flags.operands(paths, "a run, a checkpoint or a model");
+  flags.required("out", out, "DIR", "Where the model goes");
+  flags.number("last", selection.last, Bounds::at_least(0),
+               "How many of a run's checkpoints, or 0 for all");
+  flags.number("last-epochs", selection.last_epochs, Bounds::at_least(0),
+               "Or those at the ends of so many epochs");
+  if (!flags.parse(arguments)) return 0;
+  if (selection.last > 0 && selection.last_epochs > 0) {
+    throw UsageError("--last and --last-epochs exclude each other");
+  }
+
+  const fs::path directory = (fs::weakly_canonical(fs::absolute(out)) / "").parent_path();
+  nmt::require_replaceable(directory);
+  std::vector<fs::path> members;
+  for (const std::string& path : paths) {
+    std::ranges::copy(members_of(path, selection), std::back_inserter(members));
+  }
+  nmt::TrainedModel mean = mean_of(members);
+  nmt::write_model(directory, mean, std::move(mean.weights));
+  for (const fs::path& path : members) fmt::print(stderr, "averaged {}\n", path.string());
+  fmt::print(stderr, "the model is in {}\n", out);
+  return 0;
+}
+
+}  // namespace lockstep::cli

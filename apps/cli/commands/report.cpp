@@ -1,0 +1,42 @@
+#include <fmt/core.h>
+
+#include "apps/cli/flags/flags.hpp"
+#include "apps/watch/report_page.hpp"
+#include "lockstep/files.hpp"
+
+namespace lockstep::cli {
+namespace {
+
+bool may_replace(const std::filesystem::path& path) {
+  if (!exists(path)) return true;
+  return is_regular_file(path) && (path.extension() == ".html" || file_size(path) == 0);
+}
+
+}  // namespace
+
+int report(Arguments arguments) {
+  std::vector<std::string> paths;
+  std::string out = "report.html";
+  Flags flags("report", "Write one HTML page, which needs no other file, about one or more runs.",
+              "RUN... [OPTION...]");
+  flags.operands(paths, "a run");
+  flags.text("out", out, "FILE", "Where the page goes, or - for the standard output");
+  if (!flags.parse(arguments)) return 0;
+  if (out != "-" && !may_replace(out)) {
+    throw UsageError(fmt::format("--out {} exists, and is no HTML page", out));
+  }
+
+  std::vector<watch::RunHistory> runs;
+  runs.reserve(paths.size());
+  for (const std::string& path : paths) runs.push_back(watch::RunHistory::read(path));
+  const std::string page = watch::report_page(runs);
+  if (out == "-") {
+    fmt::print("{}", page);
+  } else {
+    write_file(out, bytes_of(page));
+    fmt::print(stderr, "the report is in {}\n", out);
+  }
+  return 0;
+}
+
+}  // namespace lockstep::cli

@@ -1,0 +1,54 @@
+#include "apps/cli/train/run_writer.hpp"
+
+#include <utility>
+
+#include "lockstep/files.hpp"
+
+namespace lockstep::cli {
+
+void RunWriter::on_start_up(Trainer& trainer, Coordinator& replicas) {
+  trainer_ = &trainer;
+  replicas_ = &replicas;
+  std::int64_t pairs = 0;
+  std::int64_t skipped = 0;
+  for (const auto& [corpus, weight] : inputs_.corpora) {
+    pairs += std::ssize(corpus);
+    skipped += static_cast<std::int64_t>(corpus.skipped().empty + corpus.skipped().overlong);
+  }
+  trainer.log("data", {{"pairs", pairs}, {"skipped", skipped}});
+}
+
+void RunWriter::on_training_start() {
+  const std::string config =
+      "# Each start of the run writes this anew. For 'lockstep train --config FILE'.\n" +
+      options_.as_config;
+  write_file(inputs_.run.path() / "config.yaml", bytes_of(config));
+  nmt::write_blueprint(inputs_.run.path() / "blueprint", inputs_.model);
+}
+
+void RunWriter::on_validation(const ValidationReport& report) {
+  if (report.best) write_model("best");
+}
+
+/// Logs where each replica's time has gone since the last save.
+void RunWriter::on_save(std::int64_t update) {
+  std::map<int, Trainer::Fields> ranks;
+  for (const auto& [rank, phase, count, seconds] : profiler_.totals()) {
+    if (rank == Span::coordinator) continue;
+    ranks.try_emplace(rank, Trainer::Fields{{"update", update}, {"rank", rank}})
+        .first->second.emplace_back(
+            phase, seconds - std::exchange(logged_seconds_[{rank, phase}], seconds));
+  }
+  for (const auto& [rank, fields] : ranks) trainer_->log("time", fields);
+}
+
+void RunWriter::on_finish(const TrainingResult& result) {
+  if (result.reason != StopReason::callback) write_model("model");
+}
+
+void RunWriter::write_model(const char* name) {
+  nmt::write_model(inputs_.run.path() / name, inputs_.model,
+                   replicas_->model_state(options_.weights()));
+}
+
+}  // namespace lockstep::cli

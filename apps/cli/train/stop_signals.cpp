@@ -1,0 +1,36 @@
+#include "apps/cli/train/stop_signals.hpp"
+
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+
+namespace lockstep::cli {
+namespace {
+
+std::atomic<int> received{0};
+std::atomic<bool> training{false};
+
+void on_signal(int number) {
+  if (received.exchange(number) != 0 || !training) std::_Exit(128 + number);
+}
+
+void handle_with(void (*handler)(int)) {
+  std::signal(SIGINT, handler);
+  std::signal(SIGTERM, handler);
+}
+
+}  // namespace
+
+StopSignals::StopSignals() { handle_with(on_signal); }
+
+StopSignals::~StopSignals() { handle_with(SIG_DFL); }
+
+void StopSignals::on_replicas_started(const std::vector<ReplicaInfo>& /*replicas*/) {
+  training = true;
+}
+
+bool StopSignals::wants_to_stop() { return received != 0; }
+
+int StopSignals::exit_code() { return 128 + received; }
+
+}  // namespace lockstep::cli

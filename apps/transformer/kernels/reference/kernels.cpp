@@ -1,0 +1,166 @@
+#include <ATen/ATen.h>
+
+#include <algorithm>
+
+#include "apps/transformer/kernels/kernels.hpp"
+#include "lockstep/torch.hpp"
+
+namespace lockstep::transformer {
+namespace {
+
+/// Moves between packed rows and a padded `[sentences, heads, longest, head width]`.
+class Padding {
+ public:
+  Padding(const Offsets& offsets, at::Device device) : sentences_(std::ssize(offsets) - 1) {
+    for (std::int64_t i = 0; i < sentences_; ++i) {
+      longest_ = std::max(longest_, offsets[i + 1] - offsets[i]);
+    }
+    std::vector<std::int64_t> places;
+    for (std::int64_t i = 0; i < sentences_; ++i) {
+      for (std::int64_t row = offsets[i]; row < offsets[i + 1]; ++row) {
+        places.push_back(i * longest_ + row - offsets[i]);
+      }
+    }
+    places_ = torch::upload(at::tensor(places), device);
+  }
+
+  [[nodiscard]] at::Tensor pad(const at::Tensor& packed, std::int64_t heads) const {
+    return packed.new_zeros({sentences_ * longest_, packed.size(1)})
+        .index_copy(0, places_, packed)
+        .view({sentences_, longest_, heads, -1})
+        .transpose(1, 2);
+  }
+
+  [[nodiscard]] at::Tensor pack(const at::Tensor& padded) const {
+    return padded.transpose(1, 2).reshape({sentences_ * longest_, -1}).index_select(0, places_);
+  }
+
+ private:
+  std::int64_t sentences_;
+  std::int64_t longest_ = 0;
+  at::Tensor places_;
+};
+
+constexpr std::int64_t low_half = 0xffffffff;
+
+/// `DropoutMask::mix` on 64-bit integers. The multipliers are below 2^31, so nothing overflows.
+at::Tensor mix(at::Tensor words, std::int64_t round_key) {
+  const auto fold = [](const at::Tensor& x, int bits) { return x ^ x.bitwise_right_shift(bits); };
+  words = words ^ round_key;
+  words = (fold(words, 16) * std::int64_t{DropoutMask::first_multiplier}) & low_half;
+  words = (fold(words, 15) * std::int64_t{DropoutMask::second_multiplier}) & low_half;
+  return fold(words, 15);
+}
+
+/// `DropoutMask::factor`.
+at::Tensor factors_at(const at::Tensor& indexes, DropoutMask mask) {
+  const at::Tensor words = mix(mix(indexes & low_half, mask.first_key), mask.second_key);
+  return (words >= std::int64_t{mask.threshold}).to(at::kFloat) * mask.scale;
+}
+
+class ReferenceKernels final : public Kernels {
+ public:
+  [[nodiscard]] Hidden embed(const InputLayer& layer, const InputTokens& input, DropoutMask mask,
+                             at::ScalarType /*type*/) const override {
+    const auto look_up = [](const at::Tensor& table, const at::Tensor& tokens) {
+      return at::embedding(table, tokens).to(at::kFloat);
+    };
+    return {dropout(input_sum(layer, input, look_up), mask)};
+  }
+
+  [[nodiscard]] at::Tensor linear(const at::Tensor& x, const Affine& layer,
+                                  bool rectified) const override {
+    const at::ScalarType type = x.scalar_type();
+    const at::Tensor y = at::linear(x, layer.weight.to(type), layer.bias.to(type));
+    return rectified ? y.relu() : y;
+  }
+
+  [[nodiscard]] at::Tensor attention(const AttentionInput& input, const AttentionPattern& pattern,
+                                     DropoutMask mask) const override {
+    const auto [q, k, v] = input.split();
+    const Padding queries(pattern.queries, q.device());
+    const Padding keys(pattern.keys, q.device());
+    const double scale =
+        std::sqrt(static_cast<double>(pattern.heads) / static_cast<double>(q.size(1)));
+    const at::Tensor scores =
+        at::matmul(queries.pad(q, pattern.heads), keys.pad(k, pattern.heads).mT()) * scale;
+
+    at::Tensor visible = keys.pad(k.new_ones({k.size(0), 1}), 1).mT().to(at::kBool);
+    if (pattern.causal) visible = visible.expand({-1, -1, scores.size(2), -1}).tril();
+    at::Tensor weights = scores.masked_fill(~visible, -std::numeric_limits<double>::infinity())
+                             .softmax(-1, at::kFloat);
+    if (mask.threshold > 0) {
+      const at::TensorOptions whole = q.options().dtype(at::kLong);
+      const at::Tensor rows = at::arange(q.size(0) * pattern.heads, whole).view({q.size(0), -1});
+      weights = weights *
+                factors_at(queries.pad(rows, pattern.heads) * std::int64_t{attention_mask_stride} +
+                               at::arange(scores.size(3), whole),
+                           mask);
+    }
+    return queries.pack(at::matmul(weights.to(v.scalar_type()), keys.pad(v, pattern.heads)));
+  }
+
+  [[nodiscard]] at::Tensor dropout(const at::Tensor& x, DropoutMask mask) const override {
+    if (mask.threshold == 0) return x.to(at::kFloat);
+    const at::Tensor indexes = at::arange(x.numel(), x.options().dtype(at::kLong)).view(x.sizes());
+    return x * factors_at(indexes, mask);
+  }
+
+  [[nodiscard]] Hidden add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
+                                    const at::Tensor& residual, const Affine& norm) const override {
+    return {at::layer_norm(dropout(linear(x, out, false), mask) + residual, residual.size(1),
+                           norm.weight.to(at::kFloat), norm.bias.to(at::kFloat), norm_epsilon)};
+  }
+
+  [[nodiscard]] Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer,
+                                   const at::Tensor& labels, double smoothing) const override {
+    const at::Tensor all = log_probabilities(hidden, layer);
+    const at::Tensor nll = -all.gather(1, labels.unsqueeze(1)).sum();
+    return {(1 - smoothing) * nll - smoothing * all.mean(1).sum(), nll.detach()};
+  }
+
+  [[nodiscard]] BestClasses best_classes(const at::Tensor& hidden, const OutputLayer& layer,
+                                         std::int64_t count) const override {
+    const auto [values, classes] = log_probabilities(hidden, layer).topk(count);
+    return {values, classes};
+  }
+};
+
+}  // namespace
+
+std::array<at::Tensor, 3> AttentionInput::split() const {
+  if (memory.defined()) {
+    const std::vector<at::Tensor> kv = memory.chunk(2, 1);
+    return {own, kv[0], kv[1]};
+  }
+  const std::vector<at::Tensor> qkv = own.chunk(3, 1);
+  return {qkv[0], qkv[1], qkv[2]};
+}
+
+at::Tensor input_sum(const InputLayer& layer, const InputTokens& input,
+                     at::Tensor (*look_up)(const at::Tensor& table, const at::Tensor& tokens)) {
+  const auto upload = [&](const std::vector<int>& list) {
+    return torch::upload(at::tensor(list).to(at::kLong), layer.table.device());
+  };
+  const at::Tensor tokens = upload(input.tokens);
+  const at::Tensor is_token = tokens.ne(InputTokens::start);
+  at::Tensor rows = look_up(layer.table, tokens * is_token);
+  if (std::ranges::count(input.tokens, InputTokens::start) > 0) {
+    const at::Tensor share = is_token.to(at::kFloat).unsqueeze(1);
+    rows = rows * share;
+    if (layer.start.defined()) rows = rows + (1 - share) * layer.start;
+  }
+  return at::add(layer.sinusoids.index_select(0, upload(input.positions)), rows, layer.scale);
+}
+
+at::Tensor log_probabilities(const at::Tensor& hidden, const OutputLayer& layer) {
+  const at::Tensor logits = at::linear(hidden, layer.embedding.to(hidden.scalar_type()));
+  return (layer.bias.defined() ? logits + layer.bias : logits).log_softmax(1, at::kFloat);
+}
+
+const Kernels& reference_kernels() {
+  static const ReferenceKernels kernels;
+  return kernels;
+}
+
+}  // namespace lockstep::transformer

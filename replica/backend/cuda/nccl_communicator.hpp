@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "replica/backend/communicator.hpp"
+#include "replica/backend/cuda/cuda_device.hpp"
+#include "replica/backend/cuda/nccl_session.hpp"
+
+namespace lockstep::replica::cuda {
+
+/// Moves data with NCCL. Exchanges take turns on the lanes, and gathers keep to the first. Only
+/// `reduce_scatter` lets NCCL add anything, since its order of addition depends on the number of
+/// ranks.
+class NcclCommunicator final : public Communicator {
+ public:
+  /// It has a lane for each id.
+  NcclCommunicator(std::shared_ptr<CudaDevice> device, const ProcessGroup& group,
+                   const std::vector<Bytes>& unique_ids);
+  NcclCommunicator(const NcclCommunicator&) = delete;
+  NcclCommunicator& operator=(const NcclCommunicator&) = delete;
+  ~NcclCommunicator() override;
+
+  std::byte* allocate_replicated(std::size_t bytes) override;
+  void fence() override {}
+  Gather start_gather(std::span<const Contribution> contributions) override;
+  void await_gather(Gather gather) override;
+  float* add_exchange_buffer(std::size_t elements) override;
+  void reserve_inbox(std::size_t elements) override;
+  void offer() override;
+  [[nodiscard]] bool offers_are_in() const override { return true; }
+  Received exchange(std::span<const Transfer> transfers) override;
+  Received reduce_scatter(std::span<const Range> shards) override;
+  void wait() override;
+  void wait_for_compute() override;
+
+ private:
+  /// An exchange stream, with the NCCL communicator of the same number. One communicator would run
+  /// its operations one after another, whichever streams they were on.
+  struct Lane {
+    std::size_t number = 0;
+    cudaStream_t stream = nullptr;
+    float* inbox = nullptr;
+  };
+
+  void connect_peers();
+  void queue_gather(std::span<const Contribution> contributions, ncclComm_t comm) const;
+  Lane& next_lane() { return lanes_[exchanges_++ % lanes_.size()]; }
+
+  std::shared_ptr<CudaDevice> device_;
+  cudaStream_t compute_stream_;
+  std::vector<Lane> lanes_;
+  std::size_t inbox_elements_ = 0;
+  Event event_;
+  std::array<Event, max_open_gathers> gathered_;  ///< Used in turn.
+  Gather gathers_ = 0;
+  std::size_t offers_ = 0;
+  std::size_t exchanges_ = 0;
+  std::vector<DeviceMemory> memory_;
+  std::vector<float*> buffers_;
+  /// Last, so that it is aborted before any memory is freed: freeing waits for NCCL's kernels.
+  NcclSession nccl_;
+};
+
+}  // namespace lockstep::replica::cuda

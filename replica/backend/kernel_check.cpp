@@ -1,0 +1,99 @@
+#include "replica/backend/kernel_check.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <string_view>
+
+#include "lockstep/error.hpp"
+#include "lockstep/random.hpp"
+#include "replica/backend/backend.hpp"
+#include "replica/optimizer/optimizer_rules.hpp"
+
+namespace lockstep::replica {
+namespace {
+
+constexpr std::size_t blocks = 3;
+constexpr std::size_t count = blocks * block_size;
+
+/// All that a kernel reads and writes, in one piece of memory.
+struct Memory {
+  // NOLINTBEGIN(modernize-avoid-c-arrays): each stands for its address.
+  float arrays[5][count];
+  std::uint16_t rounded[count];
+  double norms[3 * blocks];
+  // NOLINTEND(modernize-avoid-c-arrays)
+  std::array<BlockPlace, blocks> places;
+};
+
+/// Runs a kernel on memory that is on the device, and so may only be pointed to.
+using Kernel = std::function<void(Device&, Memory&)>;
+
+Bytes result_of(const Kernel& kernel, Device& device, const std::function<void()>& wait) {
+  const DeviceMemory host = device.allocate_pinned(sizeof(Memory));
+  std::uint64_t index = 0;
+  for (auto& array : as<Memory>(host.get())->arrays) {
+    // From 0 to 1, since one of them stands for Adam's variance.
+    for (float& value : array)
+      value = static_cast<float>(RandomKey{}.child(index++).bits) * 0x1p-64F;
+  }
+  as<Memory>(host.get())->places = {{{2, 0}, {0, 1}, {1, 2}}};
+  const DeviceMemory memory = device.allocate(sizeof(Memory));
+  device.copy(memory.get(), host.get(), sizeof(Memory));
+  kernel(device, *as<Memory>(memory.get()));
+  device.copy(host.get(), memory.get(), sizeof(Memory));
+  wait();
+  return {host.get(), host.get() + sizeof(Memory)};
+}
+
+void tree_sum(Device& device, Memory& memory) {
+  auto& [a, b, c, d, e] = memory.arrays;
+  const Probe probe{e, memory.norms + blocks, 0};
+  device.sum({{{a, 0, blocks}, {b, 1}, {c, 0}, {d, 2}, {b, 1}}, a, count, memory.norms, probe},
+             Stream::compute);
+}
+
+/// Into both half formats, subnormals among them, and back.
+void blend(Device& device, Memory& memory) {
+  auto& [a, b, c, d, e] = memory.arrays;
+  device.blend({{{a}, {b, -1}}, {c, 1e-4, Encoding::fp16}, count}, Stream::compute);
+  device.blend({{{a}}, {d, 0.3, Encoding::bf16}, count}, Stream::compute);
+  device.blend({{{c, 1e4, Encoding::fp16}, {d, 1, Encoding::bf16}, {e}}, {e}, count},
+               Stream::compute);
+}
+
+Kernel kernel_of(const OptimizerStep& step, Encoding rounded = Encoding::bf16) {
+  return [=](Device& device, Memory& memory) {
+    auto& [a, b, c, d, e] = memory.arrays;
+    device.step(step, {{a, b, c, d, e, count}, memory.places.data(), {memory.rounded, rounded}});
+  };
+}
+
+Kernel step_of(const Optimizer& optimizer) {
+  return kernel_of(make_step(optimizer, {0.1, 0.3, 2}));
+}
+
+}  // namespace
+
+void check_kernels(Device& device, const std::function<void()>& wait) {
+  const std::unique_ptr<Device> cpu = cpu_device();
+  const auto check = [&](std::string_view name, const Kernel& kernel) {
+    if (result_of(kernel, device, wait) == result_of(kernel, *cpu, [] {})) return;
+    throw Error(fmt::format(
+        "the {} kernel gives other results on this {} than on the CPU; --kernels reference "
+        "replaces only a model's kernels, so train on another device",
+        name, device.hardware()));
+  };
+  check("tree sum", tree_sum);
+  check("blend", blend);
+  check("SGD", step_of(Sgd{.weight_decay = 0.1}));
+  check("momentum", step_of(Sgd{.momentum = 0.9, .nesterov = true}));
+  check("Adam", step_of(Adam{.weight_decay = 0.1}));
+  check("AdamW", step_of(AdamW{.weight_decay = 0.1}));
+  check("AMSGrad", step_of(Adam{.amsgrad = true}));
+  check("Adagrad", step_of(Adagrad{.weight_decay = 0.1}));
+  check("moving average", kernel_of(AverageStep{0.1F}, Encoding::fp16));
+  check("preconditioner", kernel_of(PreconditionerStep{3, 0.1F}));
+}
+
+}  // namespace lockstep::replica

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "futures/abort_flag.hpp"
+#include "futures/shared_segment.hpp"
+
+/// What the ranks have in common on the host, whatever their devices are.
+namespace lockstep::replica {
+
+/// Hands out host memory that all ranks share. They all allocate the same sizes in the same order,
+/// and so agree on the offsets without a word.
+class SharedArena {
+ public:
+  /// `segment` starts out empty.
+  explicit SharedArena(futures::SharedSegment segment) : segment_(std::move(segment)) {}
+
+  /// Zeroed and page-aligned. It lives as long as the arena.
+  [[nodiscard]] std::byte* allocate(std::size_t bytes);
+
+ private:
+  futures::SharedSegment segment_;
+  std::size_t allocated_ = 0;
+  std::vector<futures::Mapping> mappings_;
+};
+
+/// Who a rank is, and when it stops waiting for the others.
+struct ProcessGroup {
+  int rank = 0;
+  int size = 1;
+  SharedArena* shared = nullptr;
+  const futures::AbortFlag* abort_flag = nullptr;
+  std::chrono::milliseconds timeout{};
+};
+
+/// A number in shared memory that ranks sleep on. They do not spin, because there may be more of
+/// them than cores.
+class SharedCounter {
+ public:
+  /// The rank that is being waited for, or none if the wait is over.
+  using Laggard = std::function<std::optional<int>()>;
+
+  /// Adds one, wakes the sleepers and returns the new value.
+  std::uint32_t advance();
+
+  /// It allows for the number wrapping around.
+  [[nodiscard]] bool reached(std::uint32_t target) const {
+    return static_cast<std::int32_t>(value_ - target) >= 0;
+  }
+
+  /// Asks `laggard` again after each advance. Throws `futures::Aborted` if a rank is lost, and
+  /// `futures::Stalled` once the timeout has passed `since`.
+  void wait(const ProcessGroup& group, std::chrono::steady_clock::time_point since,
+            const Laggard& laggard);
+
+ private:
+  std::atomic<std::uint32_t> value_;
+};
+
+}  // namespace lockstep::replica

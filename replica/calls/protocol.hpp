@@ -1,0 +1,316 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/machine.hpp"
+#include "lockstep/model.hpp"
+#include "lockstep/optimizer.hpp"
+#include "lockstep/profiler.hpp"
+#include "lockstep/rpc.hpp"
+#include "lockstep/sync.hpp"
+#include "lockstep/update.hpp"
+#include "replica/backend/range.hpp"
+#include "replica/gradient/exact_sum.hpp"
+
+/// The messages between the coordinator and its replicas, beyond the public ones in rpc.hpp.
+namespace lockstep::rpc {
+
+/// Loading libraries, building a model and connecting may each take this long, however short the
+/// timeout is.
+inline constexpr std::chrono::milliseconds least_start_up_time = std::chrono::minutes(2);
+
+/// The segments that a replica inherits, by their place in the pool's list.
+inline constexpr int exchange_segment = 0;
+inline constexpr int snapshot_segment = 1;
+
+/// Which of a step's `count` batches go to `rank`. Rank 0 always has the first.
+inline replica::Range share_of(int rank, int replicas, std::size_t count) {
+  return replica::Range{0, count}.part(rank, replicas);
+}
+
+/// Fills in all of a `Machine` that it takes CUDA or a back end to know.
+struct Inspect {
+  static constexpr std::string_view name = "inspect";
+  using Reply = Machine;
+};
+
+/// Selects the device, and checks its kernels if it is a GPU.
+struct OpenDevice {
+  static constexpr std::string_view name = "open_device";
+  /// The GPU model or the instruction set, on which the bits depend.
+  using Reply = std::string;
+
+  std::optional<int> gpu;
+};
+
+/// A model's tensors, and the names of its extensions.
+struct ModelOutline {
+  ModelSpec spec;
+  std::vector<std::string> calls;
+  std::vector<std::string> optimizers;
+  std::vector<std::string> sync_rules;
+  bool evaluates_sets = false;
+};
+
+/// Builds the model.
+struct Init {
+  static constexpr std::string_view name = "init";
+  using Reply = ModelOutline;
+
+  std::string model;
+  ModelContext context;
+};
+
+/// Asks rank 0 for an id that the GPU replicas meet under.
+struct MakeUniqueId {
+  static constexpr std::string_view name = "make_unique_id";
+  using Reply = Bytes;
+};
+
+/// The default sizes of a bucket. On GPUs each costs a group of NCCL calls, and on the CPU a small
+/// one stays in the cache.
+inline constexpr std::size_t gpu_bucket_bytes = 32 << 20;
+inline constexpr std::size_t cpu_bucket_bytes = 4 << 20;
+
+/// How the replicas meet, and how they add up their gradients.
+struct Rendezvous {
+  int replicas = 1;
+  std::vector<Bytes> unique_ids;  ///< On GPUs, one for each exchange stream.
+  std::int64_t timeout_ms = 0;
+  std::size_t bucket_bytes = 0;
+  Reduction reduction = Reduction::ordered;
+};
+
+/// In place of `Init` and `Join`: adds up made-up gradients, and checks the sums. The reply has the
+/// seconds that each round took.
+struct TryAllReduce {
+  static constexpr std::string_view name = "try_all_reduce";
+  static constexpr bool collective = true;
+  using Reply = std::vector<double>;
+
+  Rendezvous rendezvous;
+  std::int64_t elements = 0;
+};
+
+/// A parameter group, with its names resolved.
+struct Group {
+  Optimizer optimizer;
+  double clip_norm = 0;
+  std::size_t clipped_with = 0;  ///< Groups with the same number share one norm.
+  bool frozen = false;
+};
+
+struct Grouping {
+  std::vector<Group> groups;
+  std::vector<std::size_t> group_of;  ///< For each parameter.
+  double average_decay = 0;
+};
+
+/// Where one tensor lies in the snapshot segment.
+struct Placement {
+  TensorSpec tensor;
+  std::size_t offset = 0;
+};
+
+/// The segment holds one copy of the state, or if each replica has its own, one for each.
+struct SnapshotIndex {
+  std::vector<Placement> model;
+  std::vector<Placement> optimizer;
+  std::vector<Placement> noise;
+  std::vector<Placement> own;  ///< For `Checkpoint::replicas`. Empty if all state is common.
+  std::size_t bytes = 0;       ///< Of one copy.
+  int copies = 1;
+};
+
+/// How the names in `SnapshotIndex::own` begin that belong to the strategy itself.
+inline constexpr std::string_view sync_prefix = "sync/";
+
+struct SyncPlan {
+  Sync strategy;
+  Compression compression = Compression::none;
+  double premultiplier = 1;
+};
+
+/// Connects the replicas and allocates their memory. Rank 0 leaves the initial weights in the
+/// snapshot segment's first copy, for `LoadCheckpoint`.
+struct Join {
+  static constexpr std::string_view name = "join";
+  static constexpr bool collective = true;
+  using Reply = SnapshotIndex;
+
+  Rendezvous rendezvous;
+  Grouping grouping;
+  SyncPlan sync;
+  std::optional<LossScaling> loss_scaling;  ///< Only under fp16.
+  bool profiled = false;
+  bool measures_noise = false;
+  Precision precision = Precision::fp32;
+};
+
+/// Allocates what a step of up to so many batches needs. All replicas get it, but none waits.
+struct Reserve {
+  static constexpr std::string_view name = "reserve";
+  using Reply = void;
+
+  std::size_t batches = 0;
+};
+
+/// Under `Asynchronous`, a replica makes an update by itself. It gets this call, which pulls the
+/// weights, then a `Forward` and an `Update`, each `Alone`. Others may still wait for it.
+struct BeginUpdate {
+  static constexpr std::string_view name = "begin_update";
+  static constexpr bool collective = true;
+  using Reply = void;
+};
+
+template <class Call>
+struct Alone {
+  static constexpr std::string_view name = Call::name;
+  using Reply = typename Call::Reply;
+
+  Call call;
+};
+
+struct ForwardReply {
+  std::vector<BatchResult> results;  ///< For each batch of this replica's share that it finished.
+  std::optional<std::string> out_of_memory;  ///< The error of the batch after those.
+};
+
+/// Runs forward and backward on each replica's share of the prepared batches, and reduces the
+/// gradients.
+struct Forward {
+  static constexpr std::string_view name = "forward";
+  static constexpr bool collective = true;
+  using Reply = ForwardReply;
+
+  std::vector<BatchId> batches;
+  std::string objective;
+};
+
+/// Runs `Extensions::evaluate_set` on prepared batches.
+struct EvaluateSet {
+  static constexpr std::string_view name = "evaluate_set";
+  using Reply = BatchResult;
+
+  std::vector<BatchId> batches;
+};
+
+/// These two run one of `Extensions::calls`. Only in the second can it exchange tensors.
+struct CallOne {
+  static constexpr std::string_view name = "call";
+  using Reply = Bytes;
+
+  std::string function;
+  Bytes arguments;
+};
+
+struct CallAll {
+  static constexpr std::string_view name = "call_all";
+  static constexpr bool collective = true;
+  using Reply = Bytes;
+
+  CallOne call;
+};
+
+/// The weights and their moving average change places.
+struct SwapAverage {
+  static constexpr std::string_view name = "swap_average";
+  static constexpr bool collective = true;
+  using Reply = void;
+};
+
+/// Gives each replica the mean of their weights to read, until it next needs its own.
+struct ShowMean {
+  static constexpr std::string_view name = "show_mean";
+  static constexpr bool collective = true;
+  using Reply = void;
+};
+
+/// The spans since the last such call.
+struct TakeSpans {
+  static constexpr std::string_view name = "take_spans";
+  using Reply = std::vector<Span>;
+};
+
+/// One rank's part of what `GradientNorms` are made of. The ranks' parts add up.
+struct NormShares {
+  struct Batch {
+    std::int64_t samples = 0;
+    replica::ExactSum squared_norm;  ///< Of its summed gradient.
+  };
+
+  std::vector<Batch> batches;
+  replica::ExactSum total;
+  bool preconditioned = false;
+};
+
+struct UpdateReply {
+  UpdateResult result;
+  NormShares norms;
+};
+
+struct Update {
+  static constexpr std::string_view name = "update";
+  static constexpr bool collective = true;
+  using Reply = UpdateReply;
+
+  std::vector<std::optional<double>> lrs;  ///< For each group; none if it is not stepped.
+  std::optional<double> grad_denom;
+};
+
+struct ZeroGrad {
+  static constexpr std::string_view name = "zero_grad";
+  static constexpr bool collective = true;
+  using Reply = void;
+};
+
+struct SetSeed {
+  static constexpr std::string_view name = "set_seed";
+  static constexpr bool collective = true;
+  using Reply = void;
+
+  std::uint64_t seed = 0;
+};
+
+/// Where a run stands in its random keys, its schedules and its loss scale.
+struct Position {
+  std::uint64_t seed = 0;
+  UpdateCounts updates;
+  LossScale loss_scale;
+};
+
+struct SaveReply {
+  Position position;
+  /// Of all the weights as this replica sees them, if it saved those and they are not its own.
+  std::uint64_t checksum = 0;
+};
+
+/// Each replica copies its shards into the snapshot segment, which is whole once all have replied.
+struct SaveCheckpoint {
+  static constexpr std::string_view name = "save_checkpoint";
+  static constexpr bool collective = true;
+  using Reply = SaveReply;
+
+  bool model = false;
+  bool optimizer = false;
+};
+
+/// The reverse of `SaveCheckpoint`. It also drops the pending gradient.
+struct LoadCheckpoint {
+  static constexpr std::string_view name = "load_checkpoint";
+  static constexpr bool collective = true;
+  using Reply = void;
+
+  bool model = false;
+  bool optimizer = false;
+  bool sync = false;   ///< The strategy's arrays. Without them, a new model starts those afresh.
+  bool noise = false;  ///< The noise meter's. Without them, a new model or optimizer resets that.
+  std::optional<Position> position;
+};
+
+}  // namespace lockstep::rpc

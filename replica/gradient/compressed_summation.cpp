@@ -1,0 +1,55 @@
+#include "replica/gradient/summation.hpp"
+
+namespace lockstep::replica {
+namespace {
+
+class CompressedSummation final : public Summation {
+ public:
+  CompressedSummation(const Workspace& workspace, Codec codec)
+      : workspace_(workspace),
+        codec_(codec),
+        gradient_(workspace.device.allocate(workspace.flat_bytes())),
+        send_buffer_(workspace, codec),
+        total_(workspace.allocate_packed()) {}
+
+  void begin_step(Range batches) override {
+    continues_ = batches.begin > 0;
+    workspace_.device.zero(gradient_.get(), workspace_.flat_bytes());
+  }
+
+  float* begin_batch(std::size_t /*index*/) override { return as<float>(gradient_.get()); }
+
+  void offer(const Bucket& bucket) override {
+    send_buffer_.put(as<float>(gradient_.get()), bucket.elements, codec_);
+    workspace_.communicator.offer();
+  }
+
+  void reduce(const Bucket& bucket, double* block_norms) override {
+    auto [stream, parts] = send_buffer_.collect_shard(bucket);
+    if (bucket.owned.empty()) return;
+
+    float* shard = as<float>(total_.get()) + bucket.packed_offset;
+    for (Operand& part : parts) part.weight = 1 / codec_.scale;
+    if (continues_) parts.push_back({shard});
+    workspace_.device.blend({parts, {shard}, bucket.owned.size()}, stream);
+    workspace_.device.sum({{{shard, 0}}, shard, bucket.owned.size(), block_norms}, stream);
+  }
+
+  [[nodiscard]] const float* total() const override { return as<float>(total_.get()); }
+
+ private:
+  const Workspace& workspace_;
+  Codec codec_;
+  DeviceMemory gradient_;  ///< Of all this rank's batches in the step.
+  SendBuffer send_buffer_;
+  DeviceMemory total_;
+  bool continues_ = false;  ///< Whether the total holds an earlier step.
+};
+
+}  // namespace
+
+std::unique_ptr<Summation> compressed_summation(const Workspace& workspace, Codec codec) {
+  return std::make_unique<CompressedSummation>(workspace, codec);
+}
+
+}  // namespace lockstep::replica

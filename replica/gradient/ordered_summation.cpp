@@ -1,0 +1,129 @@
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "replica/gradient/reduction_plan.hpp"
+#include "replica/gradient/summation.hpp"
+
+namespace lockstep::replica {
+namespace {
+
+class OrderedSummation final : public Summation {
+ public:
+  OrderedSummation(const Workspace& workspace, NoiseMeter* meter)
+      : workspace_(workspace), meter_(meter) {}
+
+  /// A smaller count can need more room than a larger one: seven batches are three subtrees, and
+  /// eight are one. Past a few thousand, to try each count would take too long.
+  void reserve(std::size_t batches) override {
+    constexpr std::size_t most_tried = 4096;
+    for (std::size_t count = batches; count > 0; count = std::min(count - 1, most_tried)) {
+      make_room(ReductionPlan({0, count}, workspace_.communicator.size()));
+    }
+  }
+
+  void begin_step(Range batches) override {
+    make_room(plan_.emplace(batches, workspace_.communicator.size()));
+    stack_ = {};
+    joins_ = 0;
+    if (meter_ != nullptr) meter_->begin_step();
+  }
+
+  float* begin_batch(std::size_t index) override {
+    batch_ = index;
+    top_ = stack_.entries().size();
+    joins_ = stack_.push({index, index + 1});
+    workspace_.device.zero(buffers_[top_], workspace_.flat_bytes());
+    return buffers_[top_];
+  }
+
+  void settle() override {
+    join({0, workspace_.layout.elements});
+    joins_ = 0;  // If the batch has failed, the offers come next.
+  }
+
+  void offer(const Bucket& bucket) override {
+    join(bucket.elements);
+    workspace_.communicator.offer();
+  }
+
+  void reduce(const Bucket& bucket, double* block_norms) override {
+    const auto [stream, pieces] = workspace_.communicator.exchange(plan_->transfers(bucket));
+    if (bucket.owned.empty()) return;
+
+    const auto held = [&](std::size_t i) {
+      return as<float>(held_[i].get()) + bucket.packed_offset;
+    };
+    for (const OwnerSum& planned : plan_->sums) {
+      TreeSum sum{.output = held(planned.output), .count = bucket.owned.size()};
+      for (const auto& [is_held, index, adds] : planned.operands) {
+        sum.terms.push_back({is_held ? held(index) : pieces[index], adds});
+        if (!is_held) probe_piece(sum, bucket, plan_->pieces[index].batches);
+      }
+      if (planned.output == plan_->total()) {
+        sum.block_norms = block_norms;
+        if (meter_ != nullptr) meter_->probe_total(sum, bucket.owned.begin);
+      }
+      workspace_.device.sum(sum, stream);
+    }
+  }
+
+  [[nodiscard]] const float* total() const override {
+    return as<float>(held_[plan_->total()].get());
+  }
+
+ private:
+  void make_room(const ReductionPlan& plan) {
+    Communicator& communicator = workspace_.communicator;
+    while (buffers_.size() < plan.exchange_buffers) {
+      buffers_.push_back(communicator.add_exchange_buffer(workspace_.layout.elements));
+    }
+    while (held_.size() <= plan.total()) held_.push_back(workspace_.allocate_packed());
+    const std::size_t foreign =
+        plan.pieces.size() - std::ranges::count(plan.pieces, communicator.rank(), &Piece::rank);
+    communicator.reserve_inbox(foreign * workspace_.sharding.longest_shard);
+    if (meter_ == nullptr) return;
+    meter_->make_room(plan.shares[communicator.rank()].size(), plan.pieces.size());
+  }
+
+  /// Joins the subtrees that the batch has made whole.
+  void join(Range elements) {
+    if (joins_ == 0) return;
+    const std::size_t bottom = top_ - joins_;
+    TreeSum sum{.output = buffers_[bottom] + elements.begin, .count = elements.size()};
+    for (std::size_t buffer = bottom; buffer <= top_; ++buffer) {
+      sum.terms.push_back({buffers_[buffer] + elements.begin, 0});
+    }
+    sum.terms.back().adds = joins_;
+    if (meter_ != nullptr) {
+      // The first join is that of this batch and the one before.
+      meter_->probe_batch(sum, elements.begin, sum.terms[joins_ - 1], batch_ - 1);
+      meter_->probe_batch(sum, elements.begin, sum.terms[joins_], batch_);
+    }
+    workspace_.device.sum(sum, Stream::compute);
+  }
+
+  /// For the last term. A piece of several batches was probed as it was made.
+  void probe_piece(TreeSum& sum, const Bucket& bucket, Range batches) {
+    if (meter_ == nullptr || batches.size() > 1) return;
+    meter_->probe_batch(sum, bucket.owned.begin, sum.terms.back(), batches.begin);
+  }
+
+  const Workspace& workspace_;
+  NoiseMeter* meter_;
+  std::optional<ReductionPlan> plan_;
+  SubtreeStack stack_;              ///< The sums of this rank's own batches.
+  std::vector<float*> buffers_;     ///< One for each entry of that stack.
+  std::size_t batch_ = 0;           ///< The current one.
+  std::size_t top_ = 0;             ///< Its buffer.
+  int joins_ = 0;                   ///< How many buffers below that one it is then added to.
+  std::vector<DeviceMemory> held_;  ///< The owner's stack, packed.
+};
+
+}  // namespace
+
+std::unique_ptr<Summation> ordered_summation(const Workspace& workspace, NoiseMeter* meter) {
+  return std::make_unique<OrderedSummation>(workspace, meter);
+}
+
+}  // namespace lockstep::replica

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "replica/calls/protocol.hpp"
+#include "replica/gradient/gradient_reducer.hpp"
+#include "replica/optimizer/moving_average.hpp"
+#include "replica/optimizer/optimizer_rules.hpp"
+#include "replica/optimizer/owned_blocks.hpp"
+#include "replica/state/snapshot_view.hpp"
+#include "replica/state/workspace.hpp"
+
+namespace lockstep::replica {
+
+/// Steps this rank's shards of the weights. It keeps the optimizers' state for those alone, so that
+/// the state exists once across the replicas.
+class ShardedOptimizer {
+ public:
+  using CustomRules = decltype(Extensions::optimizers);
+
+  ShardedOptimizer(const Workspace& workspace, rpc::Grouping grouping, CustomRules rules);
+
+  /// For each parameter, whether `step` would move it.
+  [[nodiscard]] std::vector<bool> stepped(const PendingGradient& gradient,
+                                          const rpc::Update& request) const;
+
+  /// The norm of the summed gradient, over the groups that `request` steps.
+  [[nodiscard]] double norm(const PendingGradient& gradient, const rpc::Update& request) const;
+
+  /// Divides by `denominator`, clips, steps and rounds, all in one pass.
+  void step(const PendingGradient& gradient, const rpc::Update& request, double denominator,
+            float* weights, RoundedCopy rounded);
+
+  /// Into this rank's shards of an array with the weights' layout. A frozen parameter gets 0.
+  void write_preconditioner(float* scales) const;
+  [[nodiscard]] bool preconditions() const;
+
+  /// Null unless there is a decay.
+  [[nodiscard]] MovingAverage* average() { return average_ ? &*average_ : nullptr; }
+
+  void save(const SnapshotView& snapshot) const;
+  void load(const SnapshotView& snapshot);
+
+ private:
+  /// Parameters that take the same step, and so share a kernel launch. That is a whole group,
+  /// unless one of its parameters has sat an update out.
+  struct Run {
+    Range blocks;  ///< In `blocks_`.
+    std::vector<std::size_t> parameters;
+    std::size_t group = 0;
+    StepInputs inputs;
+  };
+
+  [[nodiscard]] double norm(const PendingGradient& gradient, const rpc::Update& request,
+                            std::optional<std::size_t> clipped_with) const;
+  std::vector<Run> advance(const PendingGradient& gradient, const rpc::Update& request,
+                           double denominator);
+  void step_custom(const Run& run, const CustomOptimizer& custom, const float* gradient,
+                   float* weights, RoundedCopy rounded);
+  [[nodiscard]] float* moment(std::size_t which, std::size_t packed_offset = 0) const;
+
+  const Workspace& workspace_;
+  rpc::Grouping grouping_;
+  CustomRules rules_;
+  OwnedBlocks blocks_;
+  std::optional<MovingAverage> average_;
+  std::vector<DeviceMemory> moments_;  ///< Packed.
+  std::vector<std::int64_t> steps_;    ///< For each parameter, since one may sit an update out.
+};
+
+}  // namespace lockstep::replica

@@ -1,0 +1,96 @@
+#include "replica/sync/local_weights.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <tuple>
+#include <utility>
+
+#include "futures/wire.hpp"
+
+namespace lockstep::replica {
+namespace {
+
+/// Of several replicas' outcomes, the one that comes last here holds.
+std::ptrdiff_t precedence(UpdateOutcome outcome) {
+  using enum UpdateOutcome;
+  constexpr std::array order{empty, applied, non_finite, batch_failed};
+  return std::ranges::find(order, outcome) - order.begin();
+}
+
+}  // namespace
+
+LocalWeightsStrategy::LocalWeightsStrategy(const SyncSetup& setup,
+                                           std::vector<std::string> array_names)
+    : SyncStrategy(setup, Team::alone),
+      mixer_(world_, Codec::of(setup.options.sync, world_.communicator.size())),
+      array_names_(std::move(array_names)),
+      decisions_(world_),
+      common_buffers_(world_.communicator.allocate_replicated(world_.layout.buffer_bytes)) {
+  while (arrays_.size() < array_names_.size()) {
+    arrays_.push_back(world_.device.allocate(world_.flat_bytes()));
+  }
+}
+
+Range LocalWeightsStrategy::batches_of(std::size_t count) const {
+  return rpc::share_of(world_.communicator.rank(), world_.communicator.size(), count);
+}
+
+Decision LocalWeightsStrategy::agree(Decision own) {
+  Decision common;
+  for (const Bytes& message : decisions_.all_gather(futures::encode(own))) {
+    const auto [outcome, norm] = futures::decode<Decision>(message);
+    common.outcome = std::ranges::max(common.outcome, outcome, {}, precedence);
+    if (std::isnan(norm) || norm > common.norm) common.norm = norm;
+  }
+  return common;
+}
+
+std::int64_t LocalWeightsStrategy::end_update(UpdateOutcome outcome) {
+  updates_ = counted(updates_, outcome);
+  if (outcome == UpdateOutcome::applied) {
+    // In this order, since a gather would wait for an exchange that is meant to run on.
+    share_buffers();
+    mix(updates_.applied);
+  }
+  return 0;
+}
+
+/// Rank 0 has had the update's first batch. No fence is needed, since `agree` comes in between.
+void LocalWeightsStrategy::share_buffers() {
+  const std::size_t bytes = world_.layout.buffer_bytes;
+  if (bytes == 0) return;
+  if (world_.communicator.rank() == 0) {
+    world_.device.copy(common_buffers_, state().buffers(), bytes);
+  }
+  world_.communicator.all_gather(std::array{Contribution{0, common_buffers_, bytes}});
+  world_.device.copy(state().buffers(), common_buffers_, bytes);
+}
+
+void LocalWeightsStrategy::show_mean() {
+  if (!std::exchange(shows_mean_, true)) mixer_.average_exactly(weights());
+}
+
+void LocalWeightsStrategy::hide_mean() {
+  if (std::exchange(shows_mean_, false)) mixer_.undo_exact_average(weights());
+}
+
+UpdateCounts LocalWeightsStrategy::save(const SnapshotView& snapshot,
+                                        const rpc::SaveCheckpoint& request) {
+  if (request.model && request.optimizer) {
+    for (std::size_t i = 0; i < arrays_.size(); ++i) copy(snapshot.sync_array(i), array(i));
+  }
+  return SyncStrategy::save(snapshot, request);
+}
+
+void LocalWeightsStrategy::load(const SnapshotView& snapshot, const rpc::LoadCheckpoint& request) {
+  SyncStrategy::load(snapshot, request);
+  if (request.sync) {
+    for (std::size_t i = 0; i < arrays_.size(); ++i) copy(array(i), snapshot.sync_array(i));
+  } else if (request.model) {
+    for (const DeviceMemory& each : arrays_) world_.device.zero(each.get(), world_.flat_bytes());
+    start();
+  }
+}
+
+}  // namespace lockstep::replica

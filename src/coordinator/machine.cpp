@@ -1,0 +1,36 @@
+#include "lockstep/machine.hpp"
+
+#include <algorithm>
+
+#include "src/coordinator/launcher.hpp"
+#include "src/support/require.hpp"
+
+namespace lockstep {
+
+Machine inspect_machine(const CoordinatorOptions& options) {
+  futures::ProcessPool child({.workers = {{"GPU probe"}},
+                              .program = options.worker_program,
+                              .timeout = rpc::least_start_up_time});
+  Machine machine = child.call(0, rpc::Inspect{}).get();
+  machine.compiler = LOCKSTEP_COMPILER;
+  machine.cores = usable_cores();
+  return machine;
+}
+
+AllReduceTrial try_all_reduce(const CoordinatorOptions& options, std::size_t bytes) {
+  require_at_least("the bytes to add up", bytes, sizeof(float));
+  const Launcher launcher(options);
+  const auto pool = launcher.launch(nullptr).pool;
+  const rpc::TryAllReduce request{launcher.make_rendezvous(*pool),
+                                  static_cast<std::int64_t>(bytes / sizeof(float))};
+
+  std::vector<double> slowest;
+  for (const std::vector<double>& rounds : pool->call_all(request).get()) {
+    slowest.resize(rounds.size());
+    std::ranges::transform(slowest, rounds, slowest.begin(), std::ranges::max);
+  }
+  std::ranges::sort(slowest);
+  return {launcher.describe(*pool), bytes, slowest[slowest.size() / 2]};
+}
+
+}  // namespace lockstep

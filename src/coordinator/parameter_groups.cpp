@@ -1,0 +1,193 @@
+#include "src/coordinator/parameter_groups.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <set>
+
+#include "src/support/require.hpp"
+
+namespace lockstep {
+namespace {
+
+void require_fraction(std::string_view name, double value) {
+  require(value >= 0 && value < 1, "{} must be at least 0 and below 1, not {}", name, value);
+}
+
+/// Without it, a weight whose gradient is zero would step by 0 / 0.
+void require_eps(double eps) {
+  require(static_cast<float>(eps) > 0, "eps must be above 0, not {}", eps);
+}
+
+void check(const Sgd& sgd) {
+  require_at_least("the weight decay", sgd.weight_decay, 0);
+  require_fraction("the momentum", sgd.momentum);
+  require(!sgd.nesterov || sgd.momentum > 0, "Nesterov needs a momentum above 0");
+}
+
+template <class AdamOrAdamW>
+void check(const AdamOrAdamW& adam) {
+  require_at_least("the weight decay", adam.weight_decay, 0);
+  require_fraction("beta1", adam.beta1);
+  require_fraction("beta2", adam.beta2);
+  require_eps(adam.eps);
+}
+
+void check(const Adagrad& adagrad) {
+  require_at_least("the weight decay", adagrad.weight_decay, 0);
+  require_at_least("lr_decay", adagrad.lr_decay, 0);
+  require_at_least("initial_accumulator_value", adagrad.initial_accumulator_value, 0);
+  require_eps(adagrad.eps);
+}
+
+void check(const CustomOptimizer& custom) {
+  std::set<std::string> taken{"step", "average"};
+  for (const std::string& name : custom.state) {
+    require(taken.insert(name).second,
+            "the optimizer '{}' cannot name an array '{}': that is taken", custom.rule, name);
+  }
+}
+
+std::string to_text(const Sgd& sgd) {
+  return fmt::format("sgd lr={} momentum={} nesterov={} weight_decay={}", sgd.lr, sgd.momentum,
+                     sgd.nesterov, sgd.weight_decay);
+}
+
+template <class AdamOrAdamW>
+std::string to_text(const AdamOrAdamW& adam) {
+  return fmt::format("{} lr={} beta1={} beta2={} eps={} weight_decay={}{}",
+                     std::is_same_v<AdamOrAdamW, Adam> ? "adam" : "adamw", adam.lr, adam.beta1,
+                     adam.beta2, adam.eps, adam.weight_decay, adam.amsgrad ? " amsgrad" : "");
+}
+
+std::string to_text(const Adagrad& adagrad) {
+  return fmt::format(
+      "adagrad lr={} lr_decay={} weight_decay={} initial_accumulator_value={} eps={}", adagrad.lr,
+      adagrad.lr_decay, adagrad.weight_decay, adagrad.initial_accumulator_value, adagrad.eps);
+}
+
+std::string to_text(const CustomOptimizer& custom) {
+  std::string text = fmt::format("custom {} lr={}", custom.rule, custom.lr);
+  for (const auto& [name, value] : custom.options) text += fmt::format(" {}={}", name, value);
+  return text;
+}
+
+double lr_of(const Optimizer& optimizer) {
+  return std::visit([](const auto& options) { return options.lr; }, optimizer);
+}
+
+/// Only `*` is special, since brackets are common in parameter names.
+bool matches(const std::string& pattern, const std::string& name) {
+  std::string escaped;
+  for (const char character : pattern) {
+    if (character != '*') escaped += '\\';
+    escaped += character;
+  }
+  return ::fnmatch(escaped.c_str(), name.c_str(), 0) == 0;
+}
+
+}  // namespace
+
+ParameterGroups::ParameterGroups(const CoordinatorOptions& options)
+    : named_(options.groups), average_decay_(options.average_decay) {
+  require_fraction("average_decay", average_decay_);
+  named_.insert(named_.begin(), {.name = "default", .clip_norm = options.clip_norm});
+  for (const ParameterGroup& group : named_) {
+    const std::size_t index = resolved_.size();
+    require(index_of(group.name) == index, "two parameter groups are named '{}'", group.name);
+    const rpc::Group& added =
+        resolved_.emplace_back(rpc::Group{.optimizer = group.optimizer.value_or(options.optimizer),
+                                          .clip_norm = group.clip_norm.value_or(options.clip_norm),
+                                          .clipped_with = group.clip_norm ? index : 0,
+                                          .frozen = group.frozen});
+    require_at_least("the clipping norm", added.clip_norm, 0);
+    require_at_least("the learning rate", lr_of(added.optimizer), 0);
+    std::visit([](const auto& optimizer) { check(optimizer); }, added.optimizer);
+  }
+}
+
+rpc::Grouping ParameterGroups::assign(const rpc::ModelOutline& outline) const {
+  for (const rpc::Group& group : resolved_) {
+    const auto* custom = std::get_if<CustomOptimizer>(&group.optimizer);
+    if (custom == nullptr) continue;
+    require(std::ranges::count(outline.optimizers, custom->rule) > 0,
+            "the model has no optimizer named '{}'; it has [{}]", custom->rule,
+            fmt::join(outline.optimizers, ", "));
+  }
+
+  const ModelSpec& model = outline.spec;
+  std::vector<std::size_t> group_of(model.parameters.size(), 0);
+  for (std::size_t group = 1; group < named_.size(); ++group) {
+    for (const std::string& pattern : named_[group].parameters) {
+      bool found = false;
+      for (std::size_t i = 0; i < group_of.size(); ++i) {
+        if (!matches(pattern, model.parameters[i].name)) continue;
+        require(group_of[i] == 0 || group_of[i] == group, "'{}' is in both group '{}' and '{}'",
+                model.parameters[i].name, named_[group_of[i]].name, named_[group].name);
+        group_of[i] = group;
+        found = true;
+      }
+      require(found, "'{}' in group '{}' matches no parameter", pattern, named_[group].name);
+    }
+  }
+  return {resolved_, group_of, average_decay_};
+}
+
+rpc::Update ParameterGroups::request(const UpdateOptions& options) const {
+  require_at_least("lr_scale", options.lr_scale, 0);
+  const double denominator = options.grad_denom.value_or(1);
+  require(std::isfinite(denominator) && denominator > 0, "grad_denom must be above 0, not {}",
+          denominator);
+
+  std::vector<double> lrs;
+  lrs.reserve(resolved_.size());
+  for (const rpc::Group& group : resolved_) lrs.push_back(lr_of(group.optimizer));
+  for (const auto& [name, lr] : options.lrs) {
+    require_at_least("the learning rate", lr, 0);
+    lrs[index_of(name)] = lr;
+  }
+
+  std::vector<double> scales(lrs.size(), options.lr_scale);
+  for (const auto& [name, scale] : options.lr_scales) {
+    require_at_least("lr_scale", scale, 0);
+    scales[index_of(name)] = scale;
+  }
+
+  std::vector<bool> wanted(resolved_.size(), options.groups.empty());
+  for (const std::string& name : options.groups) {
+    require(!resolved_[index_of(name)].frozen, "group '{}' is frozen and cannot be stepped", name);
+    wanted[index_of(name)] = true;
+  }
+
+  rpc::Update request{std::vector<std::optional<double>>(lrs.size()), options.grad_denom};
+  for (std::size_t i = 0; i < lrs.size(); ++i) {
+    if (wanted[i] && !resolved_[i].frozen) request.lrs[i] = lrs[i] * scales[i];
+  }
+  return request;
+}
+
+Properties ParameterGroups::describe() const {
+  Properties properties;
+  if (average_decay_ > 0) properties["average_decay"] = fmt::to_string(average_decay_);
+  for (std::size_t i = 0; i < named_.size(); ++i) {
+    const rpc::Group& group = resolved_[i];
+    const std::string suffix = i == 0 ? "" : " of " + named_[i].name;
+    properties["optimizer" + suffix] =
+        group.frozen
+            ? "frozen"
+            : std::visit([](const auto& optimizer) { return to_text(optimizer); }, group.optimizer);
+    if (group.clipped_with == i) properties["clip_norm" + suffix] = fmt::to_string(group.clip_norm);
+    if (i > 0) {
+      properties["parameters" + suffix] = fmt::to_string(fmt::join(named_[i].parameters, " "));
+    }
+  }
+  return properties;
+}
+
+std::size_t ParameterGroups::index_of(const std::string& name) const {
+  const auto group = std::ranges::find(named_, name, &ParameterGroup::name);
+  require(group != named_.end(), "no parameter group is named '{}'", name);
+  return group - named_.begin();
+}
+
+}  // namespace lockstep

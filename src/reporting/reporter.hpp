@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "lockstep/trainer.hpp"
+#include "src/reporting/callbacks.hpp"
+#include "src/support/event_log.hpp"
+
+namespace lockstep {
+
+/// Tells `metrics.jsonl`, and then the callbacks, what happens in a run.
+class Reporter {
+ public:
+  /// `callbacks` must outlive it.
+  Reporter(const TrainerOptions& options, const CoordinatorOptions& coordinator,
+           Callbacks& callbacks);
+
+  EventLog& log() { return log_; }
+
+  void operator()(const std::vector<ReplicaInfo>& started);
+  void operator()(const ResumeReport& report);
+  void operator()(const StepReport& report);
+  void operator()(const UpdateReport& report);
+  void operator()(const BatchChoiceReport& report);
+  void operator()(const ValidationReport& report);
+  void operator()(const RecoveryReport& report);
+  void operator()(const OutOfMemoryReport& report);
+
+ private:
+  EventLog log_;
+  Callbacks& callbacks_;
+  bool several_steps_;
+  bool asynchronous_;
+};
+
+}  // namespace lockstep

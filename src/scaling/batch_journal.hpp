@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+
+#include "lockstep/trainer.hpp"
+#include "src/support/event_log.hpp"
+
+namespace lockstep {
+
+/// How many batches each update takes, in a run that chooses that or replays the choices. It keeps
+/// `batch-sizes.jsonl` in the run directory. Unlike all other state it does not go back in a
+/// recovery, so the lost updates are made again as they were.
+class BatchJournal {
+ public:
+  /// Throws `UsageError`, with the line, for a file to replay that is no journal. It writes nothing
+  /// before `start` or `resume`.
+  explicit BatchJournal(const TrainerOptions& options);
+
+  void start();
+
+  /// The choices that the checkpoint has stand, and those after it come from the file. Throws
+  /// `UsageError` if the file to replay has other ones up to `update`.
+  void resume(const Checkpoint& checkpoint, std::int64_t update);
+
+  void save(Checkpoint& checkpoint) const;
+
+  [[nodiscard]] int batches_in(std::int64_t update) const { return at(choices_, update); }
+
+  /// The first update that a new choice may hold for.
+  [[nodiscard]] std::int64_t open_from() const { return choices_.rbegin()->first + 1; }
+  void record(const BatchChoiceReport& choice);
+
+ private:
+  /// By the first update that each holds for. There is always one for update 1.
+  using Choices = std::map<std::int64_t, int>;
+
+  static int at(const Choices& choices, std::int64_t update) {
+    return std::prev(choices.upper_bound(update))->second;
+  }
+  void require_agreement(const Choices& saved, std::int64_t update) const;
+  void rewrite();
+
+  std::filesystem::path path_;
+  std::filesystem::path replay_;
+  Choices choices_;
+  std::optional<EventLog> log_;
+};
+
+}  // namespace lockstep

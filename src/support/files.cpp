@@ -1,0 +1,152 @@
+#include "lockstep/files.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+
+#include "lockstep/error.hpp"
+#include "src/support/files.hpp"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using futures::FileDescriptor;
+using futures::throw_system_error;
+
+/// A pipe or a device may have no end.
+constexpr std::size_t max_stream_bytes = 256 << 20;
+
+void sync(const FileDescriptor& file, const fs::path& path) {
+  if (::fsync(file.get()) != 0) throw_system_error("write " + path.string());
+}
+
+void sync_directory(const fs::path& path) {
+  const std::string action = "open " + path.string();
+  sync({::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), action}, path);
+}
+
+void write_synced(const fs::path& path, const std::vector<ByteView>& pieces) {
+  const std::string action = "create " + path.string();
+  const FileDescriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666),
+                            action);
+  for (const ByteView piece : pieces) write_all(file, piece, path);
+  sync(file, path);
+}
+
+/// A name beside the final one, to write under. Whatever is left under it in the end is removed.
+class Staging {
+ public:
+  explicit Staging(const fs::path& target) : target_(fs::absolute(target).lexically_normal()) {
+    if (!target_.has_filename()) target_ = target_.parent_path();
+    path_ = target_.string() + partial_suffix;
+    make_directories(target_.parent_path());
+    discard();
+  }
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging() { discard(); }
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+
+  void commit() {
+    // A rename cannot replace a directory with files in it, but the two can swap places.
+    if (fs::is_directory(path_) && fs::is_directory(target_)) {
+      if (::renameat2(AT_FDCWD, path_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) != 0) {
+        replace_in_two_moves();
+      }
+    } else {
+      move_path(path_, target_);
+    }
+    sync_directory(target_.parent_path());
+  }
+
+ private:
+  /// For file systems that cannot swap, such as NFS. A kill between the moves leaves the old
+  /// contents under the name `old`.
+  void replace_in_two_moves() {
+    const fs::path old = target_.string() + ".old";
+    fs::remove_all(old);
+    move_path(target_, old);
+    try {
+      move_path(path_, target_);
+    } catch (const Error&) {
+      move_path(old, target_);
+      throw;
+    }
+    move_path(old, path_);
+  }
+
+  void discard() noexcept {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  fs::path target_;
+  fs::path path_;
+};
+
+}  // namespace
+
+void make_directories(const fs::path& directory) {
+  std::error_code error;
+  fs::create_directories(directory, error);
+  if (error) throw_system_error("create " + directory.string(), error.value());
+}
+
+void move_path(const fs::path& from, const fs::path& to) {
+  const std::string action = "replace " + to.string();
+  if (std::rename(from.c_str(), to.c_str()) != 0) throw_system_error(action);
+}
+
+void write_all(const FileDescriptor& file, ByteView contents, const fs::path& path) {
+  while (!contents.empty()) {
+    const ssize_t written = ::write(file.get(), contents.data(), contents.size());
+    if (written >= 0) {
+      contents = contents.subspan(written);
+    } else if (const int code = errno; code != EINTR) {
+      throw_system_error("write " + path.string(), code);
+    }
+  }
+}
+
+Bytes read_file(const fs::path& path) try {
+  const std::string action = "read " + path.string();
+  const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC), action);
+  Bytes contents;
+  const bool regular = fs::is_regular_file(path);
+  if (regular) contents.reserve(fs::file_size(path));
+  std::array<std::byte, 1 << 16> chunk{};
+  while (const ssize_t count = ::read(file.get(), chunk.data(), chunk.size())) {
+    if (count < 0 && errno != EINTR) throw_system_error(action);
+    if (count > 0) contents.insert(contents.end(), chunk.begin(), chunk.begin() + count);
+    if (!regular && contents.size() > max_stream_bytes) throw_system_error(action, EFBIG);
+  }
+  return contents;
+} catch (const Error& error) {
+  throw UsageError(error.what());
+}
+
+void write_file(const fs::path& path, ByteView contents) {
+  Staging staging(path);
+  write_synced(staging.path(), {contents});
+  staging.commit();
+}
+
+void write_directory(const fs::path& path, const std::map<std::string, ByteView>& files) {
+  std::map<std::string, std::vector<ByteView>> pieces;
+  for (const auto& [name, contents] : files) pieces[name].push_back(contents);
+  write_pieces(path, pieces);
+}
+
+void write_pieces(const fs::path& path, const std::map<std::string, std::vector<ByteView>>& files) {
+  Staging staging(path);
+  make_directories(staging.path());
+  for (const auto& [name, pieces] : files) write_synced(staging.path() / name, pieces);
+  sync_directory(staging.path());
+  staging.commit();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,155 @@
+#include "src/trainer/trainer_options.hpp"
+
+#include <array>
+
+#include "src/coordinator/parameter_groups.hpp"
+#include "src/coordinator/sync/sync_options.hpp"
+#include "src/support/require.hpp"
+
+namespace lockstep {
+namespace {
+
+/// Each count up to the limit is weighed at each choice.
+constexpr int most_batches_to_choose = 65'536;
+
+void check_steps(const TrainerOptions& options, const CoordinatorOptions& coordinator) {
+  require(!options.steps.empty(), "an update needs at least one step");
+  require(options.steps.front().every == 1, "the first step must be part of every update");
+  const ParameterGroups groups(coordinator);
+  UpdateOptions update;
+  for (const auto& [group, schedule] : options.group_schedules) update.lr_scales[group] = 1;
+  for (const Step& step : options.steps) {
+    require_at_least("a step's `every`", step.every, 1);
+    update.groups = step.groups;
+    std::ignore = groups.request(update);
+  }
+}
+
+void check_validation(const TrainerOptions& options, const CoordinatorOptions& coordinator) {
+  require_at_least("patience", options.patience, 0);
+  require_at_least("keep_best", options.keep_best, 0);
+  require_at_least("min_delta", options.monitor.min_delta, 0);
+  require_at_least("valid_interval_updates", options.valid_interval_updates, 0);
+  require_at_least("valid_interval_epochs", options.valid_interval_epochs, 0);
+  require(options.validated_weights == Weights::current || coordinator.average_decay > 0,
+          "validating the averaged weights needs an average_decay");
+  require(
+      options.patience == 0 || options.valid_interval_updates + options.valid_interval_epochs > 0,
+      "patience needs an interval to validate at");
+  if (options.validation != nullptr) return;
+  require(options.patience == 0, "patience needs validation data");
+  require(options.keep_best == 0, "keep_best needs validation data");
+  require(!options.validate_first, "validate_first needs validation data");
+}
+
+/// It fills in the base and the rule if the noise is measured, and leaves all empty if not.
+void settle_scaling(TrainerOptions& options, const CoordinatorOptions& coordinator) {
+  auto& [base, rule, most, interval, replay] = options.scaling;
+  if (!coordinator.measure_noise) {
+    require(base == 0 && !rule.factor && most == 0 && replay.empty(),
+            "scaling the batch size needs a coordinator with measure_noise");
+    return;
+  }
+  require(options.steps.size() == 1,
+          "the noise cannot be measured with several steps an update, since each has its own");
+  if (base == 0) base = options.batches_per_update;
+  require(base >= 1 && base <= options.batches_per_update,
+          "the base of {} batches must be from 1 to the {} of an update; to run with fewer than a "
+          "recipe has gains nothing, since a replica takes any number in a row",
+          base, options.batches_per_update);
+  require(most == 0 || (most >= options.batches_per_update && most <= most_batches_to_choose),
+          "the most batches an update must be from the {} that the run starts with to {}, not {}",
+          options.batches_per_update, most_batches_to_choose, most);
+  require_at_least("choice_interval", interval, 1);
+  require(rule.name.empty() == !rule.factor, "a scaling rule needs both a name and a factor");
+  const bool adam = std::holds_alternative<Adam>(coordinator.optimizer) ||
+                    std::holds_alternative<AdamW>(coordinator.optimizer);
+  if (!rule.factor) rule = adam ? lr_scaling::adamscale() : lr_scaling::adascale();
+}
+
+std::string describe_scaling(const BatchScaling& scaling) {
+  if (!scaling.rule.factor) return "";
+  const bool chosen = scaling.max_batches > 0 || !scaling.replay.empty();
+  return fmt::format("{} from {} batches{}", scaling.rule.name, scaling.base_batches,
+                     chosen ? ", with a journal of sizes" : "");
+}
+
+std::string describe_step(const Step& step) {
+  if (step.objective.empty() && step.groups.empty() && step.every == 1) return "plain";
+  return fmt::format("'{}' on [{}] every {}", step.objective, fmt::join(step.groups, ", "),
+                     step.every);
+}
+
+/// All but its curve, which cannot be compared.
+std::string describe_schedule(const Schedule& schedule) {
+  constexpr std::array units{"per update", "per batch", "per epoch", "by hand"};
+  std::string text = units.at(static_cast<std::size_t>(schedule.per));
+  if (!schedule.plateau) return text;
+  const auto [factor, patience, threshold, cooldown, floor] = *schedule.plateau;
+  return fmt::format("{}, plateau factor={} patience={} threshold={} cooldown={} floor={}", text,
+                     factor, patience, threshold, cooldown, floor);
+}
+
+}  // namespace
+
+void check_sync(const TrainerOptions& options, const Coordinator& replicas) {
+  if (uses<Asynchronous>(replicas.options())) {
+    require(options.steps.size() == 1,
+            "asynchronous training cannot take several steps an update, since a step would not see "
+            "the weights that the one before has left");
+  } else if (!uses<AllReduce>(replicas.options())) {
+    const auto count = std::ssize(replicas.replicas());
+    require(count <= options.batches_per_update,
+            "{} replicas that step by themselves need at least {} batches an update, not {}; one "
+            "without a batch would only hold the mean back",
+            count, count, options.batches_per_update);
+  }
+}
+
+TrainerOptions checked(TrainerOptions options, const Coordinator& replicas) {
+  require(!options.directory.empty(), "the trainer needs a directory for its checkpoints");
+  require_at_least("batches_per_update", options.batches_per_update, 1);
+  require_at_least("max_updates", options.max_updates, 0);
+  require_at_least("max_epochs", options.max_epochs, 0);
+  require_at_least("save_interval_updates", options.save_interval_updates, 0);
+  require_at_least("save_interval_epochs", options.save_interval_epochs, 0);
+  require_at_least("keep_last", options.keep_last, 0);
+  require_at_least("max_restarts", options.max_restarts, 0);
+  require_at_least("snapshot_interval", options.snapshot_interval.count(), 0);
+  check_steps(options, replicas.options());
+  check_validation(options, replicas.options());
+  check_sync(options, replicas);
+  settle_scaling(options, replicas.options());
+  return options;
+}
+
+Properties settings_of(const TrainerOptions& options, const DataSource& data) {
+  Properties settings = options.settings;
+  const auto note = [&settings](const std::string& name, const std::string& value,
+                                const char* unless) {
+    if (value != unless) settings[name] = value;
+  };
+  note("batches_per_update", std::to_string(options.batches_per_update), "");
+  note("the scaling", describe_scaling(options.scaling), "");
+  note("the batches", data.description(), "");
+
+  std::vector<std::string> steps;
+  steps.reserve(options.steps.size());
+  for (const Step& step : options.steps) steps.push_back(describe_step(step));
+  note("the steps", fmt::to_string(fmt::join(steps, ", ")), "plain");
+  note("the schedule", describe_schedule(options.schedule), "per update");
+  for (const auto& [group, schedule] : options.group_schedules) {
+    note("the schedule of " + group, describe_schedule(schedule), "");
+  }
+
+  const Monitor& monitor = options.monitor;
+  note(
+      "the monitored value",
+      fmt::format("the {} {}{}", monitor.maximize ? "highest" : "lowest",
+                  monitor.metric.empty() ? "mean loss" : monitor.metric,
+                  options.validated_weights == Weights::averaged ? " of the averaged weights" : ""),
+      "the lowest mean loss");
+  return settings;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,51 @@
+#include "src/trainer/trainer_state.hpp"
+
+#include "src/checkpoint/sections.hpp"
+
+namespace lockstep {
+
+TrainerState TrainerState::from(const Checkpoint& checkpoint) {
+  auto progress = read_section<TrainerState>(checkpoint, "progress");
+  require(progress.update >= 0 && progress.next.epoch >= 1 && progress.next.batch >= 0,
+          "the checkpoint's place in the data makes no sense");
+  for (const auto& [update, score] : section_of(checkpoint, "best")) {
+    progress.best.emplace(number_in<double>("best", "score", score),
+                          number_in<std::int64_t>("best", "update", update));
+  }
+  return progress;
+}
+
+void TrainerState::save(Checkpoint& checkpoint) const {
+  write_section(checkpoint, "progress", *this);
+  for (const auto& [score, at] : best) {
+    checkpoint.sections["best"][std::to_string(at)] = fmt::to_string(score);
+  }
+}
+
+bool TrainerState::note_validation(double score, double min_delta, bool scheduled) {
+  validated_update = update;
+  if (scheduled) {
+    const bool gain = score < score_to_beat - min_delta;
+    validations_without_gain = gain ? 0 : validations_without_gain + 1;
+    if (gain) score_to_beat = score;
+  }
+  const bool is_best = score < best_score;
+  if (is_best) best_score = score;
+  return is_best;
+}
+
+bool TrainerState::rank_among_best(double score, std::size_t count) {
+  if (std::isnan(score)) return false;
+  best.emplace(score, update);
+  while (best.size() > count) best.erase(std::prev(best.end()));
+  return best.contains({score, update});
+}
+
+std::vector<std::int64_t> TrainerState::best_updates() const {
+  std::vector<std::int64_t> updates;
+  updates.reserve(best.size());
+  for (const auto& [score, at] : best) updates.push_back(at);
+  return updates;
+}
+
+}  // namespace lockstep

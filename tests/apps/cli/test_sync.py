@@ -1,0 +1,44 @@
+"""That the flags reach the strategies. What those do is tested in tests/replica/sync."""
+
+import json
+
+from conftest import events, lockstep, training
+from safetensors.numpy import load_file
+
+
+def train(corpus, run, flags):
+    quick = ["--batches-per-update", 2, "--replicas", 2, "--max-updates", 3, "--warmup-updates", 1]
+    messages = lockstep(*training(corpus, run, *quick, *flags.split()))[1]
+    checkpoint = max((run / "checkpoints").iterdir())
+    return messages, checkpoint, json.loads((checkpoint / "manifest.json").read_text())["sections"]
+
+
+def test_local_sgd_saves_the_mean_and_resumes_on_another_count(corpus, tmp_path):
+    flags = "--sync local --sync-freq 2 --compress fp16 --premultiplier 512"
+    messages, checkpoint, sections = train(corpus, tmp_path, flags)
+    assert "the weights depend on the number of replicas" in messages
+    assert sections["options"]["compression"] == "fp16"
+    assert sections["platform"]["premultiplier"] == "512"
+    assert [e["exchanged_bytes"] > 1e6 for e in events(tmp_path, "update")] == [False, True, False]
+
+    first, second = (
+        load_file(checkpoint / f"replica-{rank}.safetensors")["model/embedding"] for rank in [0, 1]
+    )
+    saved = load_file(tmp_path / "model/model.safetensors")["model.shared.weight"][:-1]
+    assert (first != second).any()
+    assert (saved == (first + second) / 2).all()
+
+    messages = train(corpus, tmp_path, f"{flags} --replicas 1 --max-updates 4")[0]
+    assert "replicas was '2' and is now '1'" in messages
+
+
+def test_gossip_takes_its_flags(corpus, tmp_path):
+    flags = "--sync gossip --sync-freq 1 --gossip-graph ring --gossip-async --comm-streams 2"
+    sections = train(corpus, tmp_path, flags)[2]
+    assert sections["options"]["sync"] == "gossip every 1 on the ring graph, overlapped"
+
+
+def test_async_keeps_to_its_bound(corpus, tmp_path):
+    messages = train(corpus, tmp_path, "--sync async --max-staleness 0")[0]
+    assert "can end in other weights" in messages
+    assert [event["staleness"] for event in events(tmp_path, "update")] == [0, 0, 0]
