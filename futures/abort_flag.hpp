@@ -24,16 +24,21 @@ class Stalled : public Error {
   int rank_;
 };
 
-/// A word in shared memory that the pool raises once any worker is lost. Whatever waits for another
-/// worker must watch it.
+/// Tells a worker that another one is lost. Whatever waits for another worker must watch it.
 class AbortFlag {
  public:
-  explicit AbortFlag(SharedSegment& segment) : mapping_(segment.map(0, sizeof(int))) {}
+  virtual ~AbortFlag() = default;
+  virtual void throw_if_raised() const = 0;
+};
+
+/// A word in memory that the pool shares with the workers of its machine.
+class SharedAbortFlag final : public AbortFlag {
+ public:
+  explicit SharedAbortFlag(SharedSegment& segment) : mapping_(segment.map(0, sizeof(int))) {}
 
   void raise() { word().store(1); }
-  [[nodiscard]] bool raised() const { return word().load() != 0; }
-  void throw_if_raised() const {
-    if (raised()) throw Aborted();
+  void throw_if_raised() const override {
+    if (word().load() != 0) throw Aborted();
   }
 
  private:

@@ -11,8 +11,8 @@
 #include <optional>
 #include <string_view>
 
+#include "futures/call.hpp"
 #include "futures/file_descriptor.hpp"
-#include "futures/frame.hpp"
 #include "lockstep/bytes.hpp"
 #include "lockstep/future.hpp"
 

@@ -2,16 +2,9 @@
 
 #include <sys/types.h>
 
-#include <chrono>
-#include <map>
-#include <optional>
-#include <string>
-#include <vector>
+#include "futures/host.hpp"
 
 namespace lockstep::futures {
-
-/// Changes to the inherited environment. No value means that the variable is removed.
-using Environment = std::map<std::string, std::optional<std::string>>;
 
 struct Command {
   std::string program;
@@ -22,20 +15,16 @@ struct Command {
 
 /// Owns a child process, which starts with no input and with SIGINT and SIGTERM blocked. The
 /// destructor kills and reaps it.
-class ChildProcess {
+class ChildProcess final : public Process {
  public:
   explicit ChildProcess(const Command& command);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
-  ~ChildProcess();
+  ~ChildProcess() override;
 
-  [[nodiscard]] pid_t pid() const { return pid_; }
-
-  /// Gives the child until `deadline` to end by itself.
-  void wait_until(std::chrono::steady_clock::time_point deadline);
-
-  /// Kills the child unless it has ended, and says how it did: "exited with code 3".
-  std::string stop();
+  [[nodiscard]] int pid() const override { return pid_; }
+  void wait_until(std::chrono::steady_clock::time_point deadline) override;
+  std::string stop() override;
 
  private:
   void kill();

@@ -1,11 +1,8 @@
 #include "futures/process_pool.hpp"
 
 #include <fmt/core.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/post.hpp>
 #include <cstdlib>
@@ -13,7 +10,7 @@
 
 #include "futures/abort_flag.hpp"
 #include "futures/channel.hpp"
-#include "futures/launch.hpp"
+#include "futures/worker.hpp"
 
 namespace lockstep::futures {
 namespace {
@@ -61,8 +58,16 @@ class ProcessPool::Impl {
   ~Impl() { thread_.stop(); }  // Before the channels go, which its handlers point to.
 
   void start(const PoolOptions& options) {
+    host_ = options.host;
     thread_.run([&] {
-      for (const WorkerOptions& worker : options.workers) spawn(options, worker);
+      for (const auto& [label, environment] : options.workers) {
+        const int rank = size();
+        auto [process, socket] = host_->start(rank, environment);
+        const std::string who = fmt::format("replica {} ({}, pid {})", rank, label, process->pid());
+        processes_.push_back(std::move(process));
+        channels_.emplace_back(thread_.io(), std::move(socket), options.timeout,
+                               errors_of(rank, who));
+      }
     });
   }
 
@@ -76,11 +81,11 @@ class ProcessPool::Impl {
     });
     if (!orderly) return;
     const auto deadline = std::chrono::steady_clock::now() + exit_grace;
-    for (ChildProcess& process : processes_) process.wait_until(deadline);
+    for (const auto& process : processes_) process->wait_until(deadline);
   }
 
   [[nodiscard]] int size() const { return static_cast<int>(processes_.size()); }
-  [[nodiscard]] int pid(int rank) const { return processes_.at(rank).pid(); }
+  [[nodiscard]] int pid(int rank) const { return processes_.at(rank)->pid(); }
 
   void set_timeout(std::chrono::milliseconds timeout) {
     thread_.run([&] {
@@ -96,30 +101,6 @@ class ProcessPool::Impl {
   }
 
  private:
-  void spawn(const PoolOptions& options, const WorkerOptions& worker) {
-    const int rank = size();
-    std::array<int, 2> ends{};
-    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-      throw_system_error("create a socket pair");
-    }
-    FileDescriptor ours(ends[0], {});
-    const FileDescriptor theirs(ends[1], {});
-
-    const bool self = options.program.empty();
-    Command command{.program = self ? "/proc/self/exe" : options.program,
-                    .arguments = {self ? program_invocation_name : options.program,
-                                  fmt::format("{}{}", launch::rank_flag, rank)},
-                    .environment = worker.environment,
-                    .descriptors = {theirs.get(), abort_segment_.descriptor()}};
-    command.environment[launch::parent_variable] = std::to_string(::getpid());
-    for (const SharedSegment* segment : options.segments) {
-      command.descriptors.push_back(segment->descriptor());
-    }
-    const pid_t child = processes_.emplace_back(command).pid();
-    const std::string who = fmt::format("replica {} ({}, pid {})", rank, worker.label, child);
-    channels_.emplace_back(thread_.io(), std::move(ours), options.timeout, errors_of(rank, who));
-  }
-
   Channel::Errors errors_of(int rank, const std::string& who) {
     return {
         .failed =
@@ -141,8 +122,8 @@ class ProcessPool::Impl {
 
   std::exception_ptr lose(int rank, const std::string& who, std::string_view call,
                           std::string_view cause) {
-    abort_flag_.raise();
-    const std::string ending = processes_[rank].stop();
+    host_->abort();
+    const std::string ending = processes_[rank]->stop();
     std::string message = fmt::format("{} {}", who, cause.empty() ? ending : cause);
     if (!call.empty()) message += fmt::format(" in {}", call);
     if (!channels_[rank].ever_answered() && ending.starts_with("exited") && cause.empty()) {
@@ -153,10 +134,9 @@ class ProcessPool::Impl {
     return error;
   }
 
-  SharedSegment abort_segment_{"lockstep-abort"};
-  AbortFlag abort_flag_{abort_segment_};
+  std::shared_ptr<Host> host_;
   IoThread thread_;
-  std::deque<ChildProcess> processes_;
+  std::vector<std::unique_ptr<Process>> processes_;
   std::deque<Channel> channels_;
   std::exception_ptr first_loss_;
 };

@@ -6,8 +6,7 @@
 #include <vector>
 
 #include "futures/call.hpp"
-#include "futures/child_process.hpp"
-#include "futures/shared_segment.hpp"
+#include "futures/host.hpp"
 #include "futures/wire.hpp"
 #include "lockstep/future.hpp"
 
@@ -20,10 +19,7 @@ struct WorkerOptions {
 
 struct PoolOptions {
   std::vector<WorkerOptions> workers;
-  /// Empty for the running program.
-  std::string program;
-  /// The workers get these from `Worker::segment`, by their place in the list.
-  std::vector<const SharedSegment*> segments;
+  std::shared_ptr<Host> host = local_host();  ///< No other pool may have used it.
   /// A worker that takes longer over one call is killed.
   std::chrono::milliseconds timeout = std::chrono::minutes(10);
 };

@@ -8,7 +8,6 @@
 
 #include "futures/call.hpp"
 #include "futures/file_descriptor.hpp"
-#include "futures/frame.hpp"
 #include "futures/wire.hpp"
 
 namespace lockstep::futures {

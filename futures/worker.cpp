@@ -9,8 +9,6 @@
 #include <cstdlib>
 #include <string>
 
-#include "futures/launch.hpp"
-
 namespace lockstep::futures {
 namespace {
 

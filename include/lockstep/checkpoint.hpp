@@ -22,7 +22,7 @@ struct Checkpoint {
   std::uint64_t seed = 0;
   UpdateCounts updates{};
   LossScale loss_scale{};
-  /// Named sections of text. The coordinator fills "options" and "platform", and a `Trainer` adds
+  /// Named sections of fields. The coordinator fills "options" and "platform", and a `Trainer` adds
   /// its own state and its callbacks'. A loop of your own can keep its data position in another.
   std::map<std::string, Properties> sections{};
   /// What each replica has of its own, if anything: "model/<parameter>", "optimizer/<name>" and
@@ -36,8 +36,8 @@ struct Checkpoint {
 /// Creates or replaces `directory`, all or nothing. Throws `Error` with the path and the reason.
 void write_checkpoint(const std::filesystem::path& directory, const Checkpoint& checkpoint);
 
-/// Throws `DamagedCheckpoint`, or `UsageError` if a file cannot be read or is of a newer format,
-/// and names the file.
+/// An older format is upgraded in memory. Throws `DamagedCheckpoint`, or `UsageError` if a file
+/// cannot be read or is of a newer format, and names the file.
 Checkpoint read_checkpoint(const std::filesystem::path& directory);
 
 }  // namespace lockstep

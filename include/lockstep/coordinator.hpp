@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -82,6 +83,16 @@ enum class Weights : std::uint8_t {
   averaged,  ///< Their moving average, with the current buffers. It needs an `average_decay`.
 };
 
+struct MapOptions {
+  Weights weights = Weights::current;
+  /// If set, `map` outlives a lost replica: it restarts all replicas, calls this to give them their
+  /// state again, and sends the inputs that have no reply yet. Leave it empty in a `Callback`,
+  /// since the `Trainer` recovers by itself.
+  std::function<void(const ReplicaLost& loss)> restore{};
+  /// The loss is thrown after so many restarts in a row that brought no further reply.
+  int max_restarts = 5;
+};
+
 struct ReplicaInfo {
   int rank = 0;
   int pid = 0;
@@ -131,12 +142,17 @@ class Coordinator {
   Future<Bytes> call(int rank, const std::string& name, Bytes arguments = {});
   Future<std::vector<Bytes>> call_all(const std::string& name, Bytes arguments = {});
 
+  /// Runs such a call once for each input, and returns the replies in the order of the inputs. The
+  /// inputs are sharded over the replicas, so the call must not depend on its rank.
+  std::vector<Bytes> map(const std::string& name, const std::vector<Bytes>& inputs,
+                         const MapOptions& options = {});
+
   /// Has GPU replicas allocate now, and after each restart, all that they need to add up a step of
   /// up to `batches`. Otherwise they do so in the first such step, when the model may hold all of
   /// the GPU. Throws `ReplicaError`, which names the size, if there is no room.
   void reserve(int batches);
 
-  /// Deals the batches out to the replicas and does not wait, so that the next step's batches can
+  /// Sends the batches to the replicas and does not wait, so that the next step's batches can
   /// be built and sent while this one computes. A failure shows in `forward`.
   [[nodiscard]] PreparedBatches prepare_batches(std::vector<Batch> batches);
 

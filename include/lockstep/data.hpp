@@ -25,7 +25,8 @@ class DataSource {
   /// run which does not fit fails at once.
   [[nodiscard]] virtual std::optional<Batch> largest_batch() { return std::nullopt; }
 
-  /// Checkpoints record it, unless it is empty, and resuming with another one is refused.
+  /// Checkpoints record it, unless it is empty, and resuming with another one is refused. So it
+  /// is an identity that never changes its spelling, and no message.
   [[nodiscard]] virtual std::string description() const { return {}; }
 };
 

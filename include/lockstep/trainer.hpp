@@ -43,7 +43,7 @@ struct WarmStart {
 /// What becomes of a batch that runs out of memory a second time.
 enum class OnOutOfMemory : std::uint8_t {
   stop,
-  skip,  ///< It and its samples are left out, which gives up the same bits.
+  skip,  ///< It and its samples are left out, so the run is not bitwise reproducible.
 };
 
 struct TrainerOptions {
@@ -84,7 +84,8 @@ struct TrainerOptions {
 
   /// When a replica is lost, the run restarts them all from its latest snapshot in memory.
   std::chrono::duration<double> snapshot_interval = std::chrono::seconds(30);
-  /// It gives up after so many restarts in a row. A snapshot past the first loss ends the row.
+  /// It gives up after so many restarts in a row. The count goes back to zero once there is a
+  /// snapshot past the update that failed.
   int max_restarts = 5;
   OnOutOfMemory on_out_of_memory = OnOutOfMemory::stop;
 

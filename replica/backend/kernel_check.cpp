@@ -8,22 +8,21 @@
 #include "lockstep/error.hpp"
 #include "lockstep/random.hpp"
 #include "replica/backend/backend.hpp"
-#include "replica/optimizer/optimizer_rules.hpp"
 
 namespace lockstep::replica {
 namespace {
 
-constexpr std::size_t blocks = 3;
-constexpr std::size_t count = blocks * block_size;
+constexpr std::size_t few_blocks = 3;
+constexpr std::size_t few_elements = few_blocks * block_size;
 
 /// All that a kernel reads and writes, in one piece of memory.
 struct Memory {
   // NOLINTBEGIN(modernize-avoid-c-arrays): each stands for its address.
-  float arrays[5][count];
-  std::uint16_t rounded[count];
-  double norms[3 * blocks];
+  float arrays[5][few_elements];
+  std::uint16_t rounded[few_elements];
+  double norms[3 * few_blocks];
   // NOLINTEND(modernize-avoid-c-arrays)
-  std::array<BlockPlace, blocks> places;
+  std::array<BlockPlace, few_blocks> places;
 };
 
 /// Runs a kernel on memory that is on the device, and so may only be pointed to.
@@ -48,29 +47,27 @@ Bytes result_of(const Kernel& kernel, Device& device, const std::function<void()
 
 void tree_sum(Device& device, Memory& memory) {
   auto& [a, b, c, d, e] = memory.arrays;
-  const Probe probe{e, memory.norms + blocks, 0};
-  device.sum({{{a, 0, blocks}, {b, 1}, {c, 0}, {d, 2}, {b, 1}}, a, count, memory.norms, probe},
-             Stream::compute);
+  const Probe probe{e, memory.norms + few_blocks, 0};
+  device.sum(
+      {{{a, 0, few_blocks}, {b, 1}, {c, 0}, {d, 2}, {b, 1}}, a, few_elements, memory.norms, probe},
+      Stream::compute);
 }
 
 /// Into both half formats, subnormals among them, and back.
 void blend(Device& device, Memory& memory) {
   auto& [a, b, c, d, e] = memory.arrays;
-  device.blend({{{a}, {b, -1}}, {c, 1e-4, Encoding::fp16}, count}, Stream::compute);
-  device.blend({{{a}}, {d, 0.3, Encoding::bf16}, count}, Stream::compute);
-  device.blend({{{c, 1e4, Encoding::fp16}, {d, 1, Encoding::bf16}, {e}}, {e}, count},
+  device.blend({{{a}, {b, -1}}, {c, 1e-4, Encoding::fp16}, few_elements}, Stream::compute);
+  device.blend({{{a}}, {d, 0.3, Encoding::bf16}, few_elements}, Stream::compute);
+  device.blend({{{c, 1e4, Encoding::fp16}, {d, 1, Encoding::bf16}, {e}}, {e}, few_elements},
                Stream::compute);
 }
 
 Kernel kernel_of(const OptimizerStep& step, Encoding rounded = Encoding::bf16) {
   return [=](Device& device, Memory& memory) {
     auto& [a, b, c, d, e] = memory.arrays;
-    device.step(step, {{a, b, c, d, e, count}, memory.places.data(), {memory.rounded, rounded}});
+    device.step(step,
+                {{a, b, c, d, e, few_elements}, memory.places.data(), {memory.rounded, rounded}});
   };
-}
-
-Kernel step_of(const Optimizer& optimizer) {
-  return kernel_of(make_step(optimizer, {0.1, 0.3, 2}));
 }
 
 }  // namespace
@@ -86,12 +83,13 @@ void check_kernels(Device& device, const std::function<void()>& wait) {
   };
   check("tree sum", tree_sum);
   check("blend", blend);
-  check("SGD", step_of(Sgd{.weight_decay = 0.1}));
-  check("momentum", step_of(Sgd{.momentum = 0.9, .nesterov = true}));
-  check("Adam", step_of(Adam{.weight_decay = 0.1}));
-  check("AdamW", step_of(AdamW{.weight_decay = 0.1}));
-  check("AMSGrad", step_of(Adam{.amsgrad = true}));
-  check("Adagrad", step_of(Adagrad{.weight_decay = 0.1}));
+  const SgdStep sgd{0.3F, 0.1F, 0.1F};
+  const AdamStep adam{0.3F, 0.1F, 0.99F, 0.1F, 0.999F, 0.001F, 1e-8F, 0.5F, 22};
+  check("SGD", kernel_of(sgd));
+  check("momentum", kernel_of(MomentumStep{sgd, 0.9F, true}));
+  check("Adam", kernel_of(adam));
+  check("AMSGrad", kernel_of(AmsGradStep{adam}));
+  check("Adagrad", kernel_of(AdagradStep{sgd, 0.1F, 1e-10F}));
   check("moving average", kernel_of(AverageStep{0.1F}, Encoding::fp16));
   check("preconditioner", kernel_of(PreconditionerStep{3, 0.1F}));
 }

@@ -8,7 +8,7 @@
 
 namespace lockstep::replica {
 
-std::byte* SharedArena::allocate(std::size_t bytes) {
+std::byte* SegmentMemory::allocate(std::size_t bytes) {
   const std::size_t page = ::sysconf(_SC_PAGESIZE);
   const std::size_t pages = bytes / page + 1;
   mappings_.push_back(segment_.map(allocated_, pages * page));

@@ -13,15 +13,22 @@
 /// What the ranks have in common on the host, whatever their devices are.
 namespace lockstep::replica {
 
-/// Hands out host memory that all ranks share. They all allocate the same sizes in the same order,
-/// and so agree on the offsets without a word.
-class SharedArena {
+/// Hands out host memory that the ranks share. They all allocate the same sizes in the same order,
+/// and so agree on the offsets without a message.
+class SharedMemory {
+ public:
+  virtual ~SharedMemory() = default;
+
+  /// Zeroed and page-aligned. It lives as long as this object.
+  [[nodiscard]] virtual std::byte* allocate(std::size_t bytes) = 0;
+};
+
+/// Such memory in a segment, for ranks that are all on one machine.
+class SegmentMemory final : public SharedMemory {
  public:
   /// `segment` starts out empty.
-  explicit SharedArena(futures::SharedSegment segment) : segment_(std::move(segment)) {}
-
-  /// Zeroed and page-aligned. It lives as long as the arena.
-  [[nodiscard]] std::byte* allocate(std::size_t bytes);
+  explicit SegmentMemory(futures::SharedSegment segment) : segment_(std::move(segment)) {}
+  [[nodiscard]] std::byte* allocate(std::size_t bytes) override;
 
  private:
   futures::SharedSegment segment_;
@@ -33,9 +40,10 @@ class SharedArena {
 struct ProcessGroup {
   int rank = 0;
   int size = 1;
-  SharedArena* shared = nullptr;
+  SharedMemory* shared = nullptr;
   const futures::AbortFlag* abort_flag = nullptr;
   std::chrono::milliseconds timeout{};
+  std::chrono::milliseconds start_up_timeout = timeout;  ///< For connecting.
 };
 
 /// A number in shared memory that ranks sleep on. They do not spin, because there may be more of

@@ -29,4 +29,9 @@ struct Range {
   friend bool operator==(Range, Range) = default;
 };
 
+/// Which of a step's `count` batches go to `rank`. Rank 0 always has the first.
+inline Range share_of(int rank, int replicas, std::size_t count) {
+  return Range{0, count}.part(rank, replicas);
+}
+
 }  // namespace lockstep::replica

@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "replica/backend/communicator.hpp"
-#include "replica/backend/device.hpp"
 #include "replica/calls/protocol.hpp"
 
 namespace lockstep::replica {

@@ -8,14 +8,12 @@
 #include <vector>
 
 #include "lockstep/machine.hpp"
-#include "lockstep/model.hpp"
-#include "lockstep/optimizer.hpp"
-#include "lockstep/profiler.hpp"
 #include "lockstep/rpc.hpp"
-#include "lockstep/sync.hpp"
 #include "lockstep/update.hpp"
 #include "replica/backend/range.hpp"
-#include "replica/gradient/exact_sum.hpp"
+#include "replica/gradient/norm_shares.hpp"
+#include "replica/optimizer/grouping.hpp"
+#include "replica/state/snapshot_index.hpp"
 
 /// The messages between the coordinator and its replicas, beyond the public ones in rpc.hpp.
 namespace lockstep::rpc {
@@ -27,11 +25,6 @@ inline constexpr std::chrono::milliseconds least_start_up_time = std::chrono::mi
 /// The segments that a replica inherits, by their place in the pool's list.
 inline constexpr int exchange_segment = 0;
 inline constexpr int snapshot_segment = 1;
-
-/// Which of a step's `count` batches go to `rank`. Rank 0 always has the first.
-inline replica::Range share_of(int rank, int replicas, std::size_t count) {
-  return replica::Range{0, count}.part(rank, replicas);
-}
 
 /// Fills in all of a `Machine` that it takes CUDA or a back end to know.
 struct Inspect {
@@ -66,7 +59,7 @@ struct Init {
   ModelContext context;
 };
 
-/// Asks rank 0 for an id that the GPU replicas meet under.
+/// Asks rank 0 for an id under which the GPU replicas connect.
 struct MakeUniqueId {
   static constexpr std::string_view name = "make_unique_id";
   using Reply = Bytes;
@@ -77,7 +70,7 @@ struct MakeUniqueId {
 inline constexpr std::size_t gpu_bucket_bytes = 32 << 20;
 inline constexpr std::size_t cpu_bucket_bytes = 4 << 20;
 
-/// How the replicas meet, and how they add up their gradients.
+/// How the replicas connect, and how they add up their gradients.
 struct Rendezvous {
   int replicas = 1;
   std::vector<Bytes> unique_ids;  ///< On GPUs, one for each exchange stream.
@@ -97,39 +90,6 @@ struct TryAllReduce {
   std::int64_t elements = 0;
 };
 
-/// A parameter group, with its names resolved.
-struct Group {
-  Optimizer optimizer;
-  double clip_norm = 0;
-  std::size_t clipped_with = 0;  ///< Groups with the same number share one norm.
-  bool frozen = false;
-};
-
-struct Grouping {
-  std::vector<Group> groups;
-  std::vector<std::size_t> group_of;  ///< For each parameter.
-  double average_decay = 0;
-};
-
-/// Where one tensor lies in the snapshot segment.
-struct Placement {
-  TensorSpec tensor;
-  std::size_t offset = 0;
-};
-
-/// The segment holds one copy of the state, or if each replica has its own, one for each.
-struct SnapshotIndex {
-  std::vector<Placement> model;
-  std::vector<Placement> optimizer;
-  std::vector<Placement> noise;
-  std::vector<Placement> own;  ///< For `Checkpoint::replicas`. Empty if all state is common.
-  std::size_t bytes = 0;       ///< Of one copy.
-  int copies = 1;
-};
-
-/// How the names in `SnapshotIndex::own` begin that belong to the strategy itself.
-inline constexpr std::string_view sync_prefix = "sync/";
-
 struct SyncPlan {
   Sync strategy;
   Compression compression = Compression::none;
@@ -141,10 +101,10 @@ struct SyncPlan {
 struct Join {
   static constexpr std::string_view name = "join";
   static constexpr bool collective = true;
-  using Reply = SnapshotIndex;
+  using Reply = replica::SnapshotIndex;
 
   Rendezvous rendezvous;
-  Grouping grouping;
+  replica::Grouping grouping;
   SyncPlan sync;
   std::optional<LossScaling> loss_scaling;  ///< Only under fp16.
   bool profiled = false;
@@ -160,20 +120,11 @@ struct Reserve {
   std::size_t batches = 0;
 };
 
-/// Under `Asynchronous`, a replica makes an update by itself. It gets this call, which pulls the
-/// weights, then a `Forward` and an `Update`, each `Alone`. Others may still wait for it.
+/// Runs `SyncStrategy::begin_update`, for a strategy that has work to do before the first batch.
 struct BeginUpdate {
   static constexpr std::string_view name = "begin_update";
   static constexpr bool collective = true;
   using Reply = void;
-};
-
-template <class Call>
-struct Alone {
-  static constexpr std::string_view name = Call::name;
-  using Reply = typename Call::Reply;
-
-  Call call;
 };
 
 struct ForwardReply {
@@ -237,21 +188,9 @@ struct TakeSpans {
   using Reply = std::vector<Span>;
 };
 
-/// One rank's part of what `GradientNorms` are made of. The ranks' parts add up.
-struct NormShares {
-  struct Batch {
-    std::int64_t samples = 0;
-    replica::ExactSum squared_norm;  ///< Of its summed gradient.
-  };
-
-  std::vector<Batch> batches;
-  replica::ExactSum total;
-  bool preconditioned = false;
-};
-
 struct UpdateReply {
   UpdateResult result;
-  NormShares norms;
+  replica::NormShares norms;
 };
 
 struct Update {
@@ -259,7 +198,7 @@ struct Update {
   static constexpr bool collective = true;
   using Reply = UpdateReply;
 
-  std::vector<std::optional<double>> lrs;  ///< For each group; none if it is not stepped.
+  replica::LearningRates lrs;
   std::optional<double> grad_denom;
 };
 
@@ -296,8 +235,7 @@ struct SaveCheckpoint {
   static constexpr bool collective = true;
   using Reply = SaveReply;
 
-  bool model = false;
-  bool optimizer = false;
+  replica::StateParts parts;
 };
 
 /// The reverse of `SaveCheckpoint`. It also drops the pending gradient.
@@ -306,10 +244,7 @@ struct LoadCheckpoint {
   static constexpr bool collective = true;
   using Reply = void;
 
-  bool model = false;
-  bool optimizer = false;
-  bool sync = false;   ///< The strategy's arrays. Without them, a new model starts those afresh.
-  bool noise = false;  ///< The noise meter's. Without them, a new model or optimizer resets that.
+  replica::StateParts parts;
   std::optional<Position> position;
 };
 

@@ -1,22 +1,14 @@
 #pragma once
 
-#include <any>
-#include <exception>
-#include <map>
 #include <memory>
 #include <optional>
-#include <vector>
 
-#include "futures/shared_segment.hpp"
-#include "lockstep/model.hpp"
+#include "replica/calls/batch_cache.hpp"
 #include "replica/calls/protocol.hpp"
 #include "replica/calls/timeline.hpp"
 #include "replica/gradient/before_step_hook.hpp"
-#include "replica/gradient/gradient_reducer.hpp"
+#include "replica/optimizer/loss_scaler.hpp"
 #include "replica/optimizer/sharded_optimizer.hpp"
-#include "replica/state/model_state.hpp"
-#include "replica/state/snapshot_view.hpp"
-#include "replica/state/workspace.hpp"
 #include "replica/sync/strategy.hpp"
 
 namespace lockstep::replica {
@@ -32,44 +24,64 @@ class Replica {
   Replica& operator=(const Replica&) = delete;
   ~Replica();
 
-  [[nodiscard]] const rpc::SnapshotIndex& snapshot_index() const { return snapshot_.index(); }
+  [[nodiscard]] const SnapshotIndex& snapshot_index() const { return snapshot_.index(); }
 
+  // In replica.cpp: the state.
   void reserve(const rpc::Reserve& request);
+  void set_seed(const rpc::SetSeed& request) { seed_ = request.seed; }
+  rpc::SaveReply save_checkpoint(const rpc::SaveCheckpoint& request);
+  void load_checkpoint(const rpc::LoadCheckpoint& request);
+  std::vector<Span> take_spans(const rpc::TakeSpans& /*request*/) { return timeline_.take(); }
+
+  // In update.cpp: one update, in the order of its calls.
   void prepare_batch(const rpc::PrepareBatch& request);
   void begin_update(const rpc::BeginUpdate& request);
   rpc::ForwardReply forward(const rpc::Forward& request);
+  rpc::UpdateReply update(const rpc::Update& request);
+  void zero_grad(const rpc::ZeroGrad& request);
+  bool check_overflow(const rpc::CheckOverflow& /*request*/) {
+    return !reducer_.pending().finite();
+  }
+
+  // In evaluation.cpp: the calls that only read the weights, and those that choose which.
   BatchResult evaluate(const rpc::Evaluate& request);
   BatchResult evaluate_set(const rpc::EvaluateSet& request);
-  Bytes call_one(const rpc::CallOne& request);
-  Bytes call_all(const rpc::CallAll& request);
-  rpc::UpdateReply update(const rpc::Update& request);
+  Bytes call_one(const rpc::CallOne& request) { return run_call(request, nullptr); }
+  Bytes call_all(const rpc::CallAll& request) { return run_call(request.call, &exchange_); }
   void swap_average(const rpc::SwapAverage& request);
   void show_mean(const rpc::ShowMean& request);
-  std::vector<Span> take_spans(const rpc::TakeSpans& request);
-  bool check_overflow(const rpc::CheckOverflow& request);
-  void zero_grad(const rpc::ZeroGrad& request);
-  void set_seed(const rpc::SetSeed& request);
-  rpc::SaveReply save_checkpoint(const rpc::SaveCheckpoint& request);
-  void load_checkpoint(const rpc::LoadCheckpoint& request);
 
  private:
-  /// What `Model::prepare` returned, or what it threw.
-  struct Prepared {
-    std::any data;
-    std::exception_ptr error;
+  /// How the pending gradient is to be applied.
+  struct StepPlan {
+    LearningRates lrs;
+    double loss_scale = 1;
+    double denominator = 0;  ///< The samples times the loss scale, or 0 if there is no batch.
   };
 
   /// The update under way, as far as the reducer does not know it.
   struct OpenUpdate {
-    std::size_t batches = 0;  ///< Of all teams.
-    std::size_t traffic = 0;
+    std::size_t batches = 0;  ///< Of all shard groups.
+    std::size_t traffic = 0;  ///< Within its calls, and not between them.
+    std::size_t traffic_at_entry = 0;
+    BeforeStepHook::Result hook;
+    NormShares norms;
   };
 
-  std::any take_batch(rpc::BatchId id);
-  [[nodiscard]] double denominator_for(const rpc::Update& request) const;
-  rpc::NormShares measure_noise(double loss_scale);
+  /// The device must have finished the pass.
+  static BatchResult completed(PassResult pass);
+
+  void enter_update();
+  void leave_update(std::string_view phase);
+  [[nodiscard]] StepPlan plan_step(const rpc::Update& request) const;
+  [[nodiscard]] Decision check_gradient(const StepPlan& plan) const;
+  [[nodiscard]] Decision run_hook(const StepPlan& plan, Decision own);
+  void apply(const StepPlan& plan, Decision own);
+  void measure_noise(double loss_scale);
   void renew_preconditioner();
+  [[nodiscard]] rpc::UpdateReply end_update(const StepPlan& plan, Decision decision);
   void drop_update();
+  void await_weights();
   void begin_user_code();
   Bytes run_call(const rpc::CallOne& request, HostExchange* exchange);
 
@@ -86,11 +98,11 @@ class Replica {
   HostExchange exchange_;
   std::optional<BeforeStepHook> hook_;
   Timeline timeline_;
-  std::map<rpc::BatchId, Prepared> batches_;
-  std::optional<LossScaling> loss_scaling_;
-  LossScale loss_scale_;
+  BatchCache batches_;
+  LossScaler loss_scaler_;
   std::uint64_t seed_ = 0;
   OpenUpdate open_;
+  int unfinished_swaps_ = 0;  ///< Calls of `swap_average` or `show_mean` that have not ended well.
 };
 
 }  // namespace lockstep::replica

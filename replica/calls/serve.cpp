@@ -28,34 +28,22 @@ class Service {
   Service(futures::Worker& worker, const ModelRegistry& models) : worker_(worker), models_(models) {
     server_.on<rpc::Inspect>([](const rpc::Inspect&) { return inspect(); });
     server_.on<rpc::MakeUniqueId>([](const rpc::MakeUniqueId&) { return make_unique_id(); });
-    route(&Service::open_device);
-    route(&Service::init);
-    route(&Service::join);
-    route(&Service::try_all_reduce);
-    route(&Replica::reserve);
-    route(&Replica::prepare_batch);
-    route(&Replica::begin_update);
-    route(&Replica::forward);
-    route(&Replica::evaluate);
-    route(&Replica::evaluate_set);
-    route(&Replica::call_one);
-    route(&Replica::call_all);
-    route(&Replica::update);
-    route(&Replica::swap_average);
-    route(&Replica::show_mean);
-    route(&Replica::take_spans);
-    route(&Replica::check_overflow);
-    route(&Replica::zero_grad);
-    route(&Replica::set_seed);
-    route(&Replica::save_checkpoint);
-    route(&Replica::load_checkpoint);
+    route(&Service::open_device, &Service::init, &Service::join, &Service::try_all_reduce);
+    route(&Replica::reserve, &Replica::set_seed, &Replica::save_checkpoint,
+          &Replica::load_checkpoint, &Replica::take_spans);
+    route(&Replica::prepare_batch, &Replica::begin_update, &Replica::forward, &Replica::update,
+          &Replica::zero_grad, &Replica::check_overflow);
+    route(&Replica::evaluate, &Replica::evaluate_set, &Replica::call_one, &Replica::call_all,
+          &Replica::swap_average, &Replica::show_mean);
   }
 
   void run() { worker_.serve(server_); }
 
  private:
+  void route(auto... verbs) { (answer_with(verbs), ...); }
+
   template <class Call>
-  void route(typename Call::Reply (Replica::*verb)(const Call&)) {
+  void answer_with(typename Call::Reply (Replica::*verb)(const Call&)) {
     server_.on<Call>([this, verb](const Call& request) {
       if (!replica_) throw Error("this replica has not joined the others yet");
       return (*replica_.*verb)(request);
@@ -63,7 +51,7 @@ class Service {
   }
 
   template <class Call>
-  void route(typename Call::Reply (Service::*verb)(const Call&)) {
+  void answer_with(typename Call::Reply (Service::*verb)(const Call&)) {
     server_.on<Call>([this, verb](const Call& request) { return (this->*verb)(request); });
   }
 
@@ -92,7 +80,7 @@ class Service {
             extensions.evaluate_set != nullptr};
   }
 
-  rpc::SnapshotIndex join(const rpc::Join& request) {
+  SnapshotIndex join(const rpc::Join& request) {
     futures::SharedSegment snapshot = futures::Worker::segment(rpc::snapshot_segment);
     std::unique_ptr<Communicator> communicator = connect(request.rendezvous);
     try {
@@ -111,15 +99,17 @@ class Service {
 
   [[nodiscard]] std::unique_ptr<Communicator> connect(const rpc::Rendezvous& rendezvous) {
     shared_.emplace(futures::Worker::segment(rpc::exchange_segment));
-    const ProcessGroup group{worker_.rank(), rendezvous.replicas, &*shared_, &worker_.abort_flag(),
-                             std::chrono::milliseconds(rendezvous.timeout_ms)};
+    const std::chrono::milliseconds timeout(rendezvous.timeout_ms);
+    const ProcessGroup group{worker_.rank(), rendezvous.replicas,
+                             &*shared_,      &worker_.abort_flag(),
+                             timeout,        std::max(timeout, rpc::least_start_up_time)};
     return backend_.connect(group, rendezvous.unique_ids);
   }
 
   futures::Worker& worker_;
   const ModelRegistry& models_;
   futures::Server server_;
-  std::optional<SharedArena> shared_;  ///< A probe of the machine has no segments.
+  std::optional<SegmentMemory> shared_;  ///< A probe of the machine has no segments.
   Backend backend_;
   std::unique_ptr<Model> model_;
   std::unique_ptr<Replica> replica_;

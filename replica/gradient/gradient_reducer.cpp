@@ -4,8 +4,6 @@
 
 #include <chrono>
 
-#include "replica/calls/protocol.hpp"
-
 namespace lockstep::replica {
 
 GradientReducer::GradientReducer(const Workspace& workspace, std::unique_ptr<Summation> summation,
@@ -24,7 +22,7 @@ std::exception_ptr GradientReducer::accumulate(std::size_t count, double loss_sc
 
   std::exception_ptr failure;
   const Range share =
-      rpc::share_of(workspace_.communicator.rank(), workspace_.communicator.size(), count);
+      share_of(workspace_.communicator.rank(), workspace_.communicator.size(), count);
   for (std::size_t i = share.begin; i < share.end && !failure; ++i) {
     step_.last_batch = i + 1 == share.end;
     failure = run_batch(batches.begin + i, [&] { return backward(i, *this); });

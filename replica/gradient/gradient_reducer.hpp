@@ -47,7 +47,7 @@ class GradientReducer final : private Gradients {
 
  private:
   /// The progress of one call of `accumulate`.
-  struct Step {
+  struct Accumulation {
     double loss_scale = 1;
     float* gradient = nullptr;  ///< The current batch's.
     bool last_batch = false;
@@ -72,7 +72,7 @@ class GradientReducer final : private Gradients {
   StatisticsGatherer statistics_;
   std::unique_ptr<Summation> summation_;
   bool timed_;
-  Step step_;
+  Accumulation step_;
   PendingGradient pending_;
 };
 

@@ -30,7 +30,8 @@ class StatisticsGatherer {
   /// Where the norms of this rank's shard of `bucket` go, on the device.
   [[nodiscard]] double* block_norms(const Bucket& bucket) const;
 
-  /// A collective. It is the one place in an update where the host waits for the device.
+  /// A collective, in which the host waits for the device. With the default options that is the
+  /// only wait of an update; docs/gpu.md lists the others.
   [[nodiscard]] GradientStatistics gather();
 
  private:

@@ -60,8 +60,8 @@ void NoiseMeter::end_step(double loss_scale) {
   }
 }
 
-rpc::NormShares NoiseMeter::finish(const float* total, std::size_t batches,
-                                   std::int64_t sample_size, double loss_scale) {
+NormShares NoiseMeter::finish(const float* total, std::size_t batches, std::int64_t sample_size,
+                              double loss_scale) {
   const std::int64_t previous_samples =
       std::exchange(previous_samples_, batches == 1 ? sample_size : 0);
   if (batches > 1) return std::exchange(shares_, {});
@@ -91,7 +91,7 @@ rpc::NormShares NoiseMeter::finish(const float* total, std::size_t batches,
   return std::exchange(shares_, {});
 }
 
-rpc::NormShares::Batch& NoiseMeter::share_of(std::size_t batch) {
+NormShares::Batch& NoiseMeter::share_of(std::size_t batch) {
   if (batch >= shares_.batches.size()) shares_.batches.resize(batch + 1);
   return shares_.batches[batch];
 }

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "replica/calls/protocol.hpp"
+#include "replica/gradient/norm_shares.hpp"
 #include "replica/state/snapshot_view.hpp"
 #include "replica/state/workspace.hpp"
 
@@ -35,8 +35,8 @@ class NoiseMeter {
 
   /// This rank's part of the update's norms. An update of one batch is paired with the one before,
   /// if that was of one batch too. `total` is this rank's shards of the sum.
-  [[nodiscard]] rpc::NormShares finish(const float* total, std::size_t batches,
-                                       std::int64_t sample_size, double loss_scale);
+  [[nodiscard]] NormShares finish(const float* total, std::size_t batches, std::int64_t sample_size,
+                                  double loss_scale);
 
   void clear() { shares_ = {}; }
 
@@ -56,7 +56,7 @@ class NoiseMeter {
   };
 
   int reserve(TreeSum& sum, std::size_t first, std::optional<std::size_t> batch);
-  rpc::NormShares::Batch& share_of(std::size_t batch);
+  NormShares::Batch& share_of(std::size_t batch);
 
   const Workspace& workspace_;
   float* scales_;
@@ -65,7 +65,7 @@ class NoiseMeter {
   std::vector<DeviceMemory> norms_;
   std::vector<DeviceMemory> pinned_norms_;
   std::vector<Note> notes_;
-  rpc::NormShares shares_;
+  NormShares shares_;
 
   DeviceMemory previous_;  ///< Packed, and without the loss scale.
   DeviceMemory current_;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <iterator>
 
-#include "replica/calls/protocol.hpp"
-
 namespace lockstep::replica {
 namespace {
 
@@ -63,7 +61,7 @@ int SubtreeStack::push(Range subtree) {
 
 ReductionPlan::ReductionPlan(Range batches, int replicas) {
   for (int rank = 0; rank < replicas; ++rank) {
-    const Range share = rpc::share_of(rank, replicas, batches.size());
+    const Range share = share_of(rank, replicas, batches.size());
     shares.push_back({batches.begin + share.begin, batches.begin + share.end});
     SubtreeStack stack;
     for (std::size_t batch = shares.back().begin; batch < shares.back().end; ++batch) {

@@ -2,17 +2,16 @@
 
 #include <vector>
 
-#include "replica/calls/protocol.hpp"
+#include "lockstep/sync.hpp"
 #include "replica/state/workspace.hpp"
 
 namespace lockstep::replica {
 
 /// How an array is sent: scaled first, and then rounded.
 struct Codec {
-  static Codec of(const rpc::SyncPlan& plan, int replicas) {
-    if (plan.compression == Compression::none) return {};
-    return {plan.compression == Compression::fp16 ? Encoding::fp16 : Encoding::bf16,
-            plan.premultiplier / replicas};
+  static Codec of(Compression compression, double scale) {
+    if (compression == Compression::none) return {};
+    return {compression == Compression::fp16 ? Encoding::fp16 : Encoding::bf16, scale};
   }
 
   [[nodiscard]] bool lossless() const { return encoding == Encoding::fp32; }

@@ -57,16 +57,16 @@ Names names_of(const AdamOrAdamW& adam) {
 
 }  // namespace
 
-std::vector<std::string> moment_names(const Optimizer& optimizer) {
-  return std::visit([](const auto& options) { return names_of(options); }, optimizer);
-}
-
-std::size_t moment_count(const rpc::Grouping& grouping) {
-  std::size_t most = 0;
-  for (const rpc::Group& group : grouping.groups) {
-    if (!group.frozen) most = std::max(most, moment_names(group.optimizer).size());
+OptimizerArrays optimizer_arrays(const Grouping& grouping) {
+  OptimizerArrays arrays{.average = grouping.average_decay > 0};
+  for (const std::size_t index : grouping.group_of) {
+    std::optional<Names>& names = arrays.names.emplace_back();
+    const Group& group = grouping.groups[index];
+    if (group.frozen) continue;
+    names = std::visit([](const auto& options) { return names_of(options); }, group.optimizer);
+    arrays.moments = std::max(arrays.moments, names->size());
   }
-  return most;
+  return arrays;
 }
 
 OptimizerStep make_step(const Optimizer& optimizer, const StepInputs& inputs) {

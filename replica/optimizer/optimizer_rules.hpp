@@ -1,25 +1,20 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
-#include <vector>
 
-#include "lockstep/optimizer.hpp"
 #include "replica/backend/device.hpp"
-#include "replica/calls/protocol.hpp"
+#include "replica/optimizer/grouping.hpp"
+#include "replica/state/snapshot_view.hpp"
 
 /// What sets one optimizer apart from another: its state, and the constants of its kernel.
 namespace lockstep::replica {
 
-/// The arrays of state that `optimizer` keeps, by the names that checkpoints give them.
-std::vector<std::string> moment_names(const Optimizer& optimizer);
+/// The arrays of state that the groups keep, by the names that checkpoints give them.
+OptimizerArrays optimizer_arrays(const Grouping& grouping);
 
 inline bool is_adam(const Optimizer& optimizer) {
   return std::holds_alternative<Adam>(optimizer) || std::holds_alternative<AdamW>(optimizer);
 }
-
-/// The most arrays that any group needs.
-std::size_t moment_count(const rpc::Grouping& grouping);
 
 struct StepInputs {
   double lr = 0;

@@ -13,44 +13,44 @@ double clip_factor(double norm, double clip_norm) {
 
 }  // namespace
 
-ShardedOptimizer::ShardedOptimizer(const Workspace& workspace, rpc::Grouping grouping,
-                                   CustomRules rules)
+ShardedOptimizer::ShardedOptimizer(const Workspace& workspace, Grouping grouping, CustomRules rules)
     : workspace_(workspace),
       grouping_(std::move(grouping)),
       rules_(std::move(rules)),
       blocks_(workspace, grouping_.group_of),
       steps_(workspace.layout.parameters.size()) {
-  while (moments_.size() < moment_count(grouping_)) moments_.push_back(workspace.allocate_packed());
+  const std::size_t count = optimizer_arrays(grouping_).moments;
+  while (moments_.size() < count) moments_.push_back(workspace.allocate_packed());
   if (grouping_.average_decay > 0) average_.emplace(workspace, grouping_.average_decay);
 }
 
 std::vector<bool> ShardedOptimizer::stepped(const PendingGradient& gradient,
-                                            const rpc::Update& request) const {
+                                            const LearningRates& lrs) const {
   std::vector<bool> all = gradient.used;
   for (std::size_t parameter = 0; parameter < all.size(); ++parameter) {
-    if (!request.lrs[grouping_.group_of[parameter]]) all[parameter] = false;
+    if (!lrs[grouping_.group_of[parameter]]) all[parameter] = false;
   }
   return all;
 }
 
-double ShardedOptimizer::norm(const PendingGradient& gradient, const rpc::Update& request) const {
-  return norm(gradient, request, std::nullopt);
+double ShardedOptimizer::norm(const PendingGradient& gradient, const LearningRates& lrs) const {
+  return norm(gradient, lrs, std::nullopt);
 }
 
-double ShardedOptimizer::norm(const PendingGradient& gradient, const rpc::Update& request,
+double ShardedOptimizer::norm(const PendingGradient& gradient, const LearningRates& lrs,
                               std::optional<std::size_t> clipped_with) const {
   double squared = 0;
   for (std::size_t parameter = 0; parameter < gradient.squared_norms.size(); ++parameter) {
     const std::size_t group = grouping_.group_of[parameter];
     const bool wanted = !clipped_with || grouping_.groups[group].clipped_with == clipped_with;
-    if (wanted && request.lrs[group]) squared += gradient.squared_norms[parameter];
+    if (wanted && lrs[group]) squared += gradient.squared_norms[parameter];
   }
   return std::sqrt(squared);
 }
 
-void ShardedOptimizer::step(const PendingGradient& gradient, const rpc::Update& request,
+void ShardedOptimizer::step(const PendingGradient& gradient, const LearningRates& lrs,
                             double denominator, float* weights, RoundedCopy rounded) {
-  for (const Run& run : advance(gradient, request, denominator)) {
+  for (const Run& run : advance(gradient, lrs, denominator)) {
     const Optimizer& optimizer = grouping_.groups[run.group].optimizer;
     if (const auto* custom = std::get_if<CustomOptimizer>(&optimizer)) {
       step_custom(run, *custom, gradient.values, weights, rounded);
@@ -86,22 +86,22 @@ void ShardedOptimizer::step_custom(const Run& run, const CustomOptimizer& custom
 
 /// Counts a step for each parameter that takes one, and says which step that is.
 std::vector<ShardedOptimizer::Run> ShardedOptimizer::advance(const PendingGradient& gradient,
-                                                             const rpc::Update& request,
+                                                             const LearningRates& lrs,
                                                              double denominator) {
   std::vector<double> scales;
   scales.reserve(grouping_.groups.size());
-  for (const rpc::Group& group : grouping_.groups) {
-    const double mean_norm = norm(gradient, request, group.clipped_with) / denominator;
+  for (const Group& group : grouping_.groups) {
+    const double mean_norm = norm(gradient, lrs, group.clipped_with) / denominator;
     scales.push_back(clip_factor(mean_norm, group.clip_norm) / denominator);
   }
 
-  const std::vector<bool> moves = stepped(gradient, request);
+  const std::vector<bool> moves = stepped(gradient, lrs);
   std::vector<Run> runs;
   for (const std::size_t parameter : blocks_.order()) {
     if (!moves[parameter]) continue;
     const std::size_t group = grouping_.group_of[parameter];
     const Range blocks = blocks_.of(parameter);
-    const StepInputs inputs{*request.lrs[group], scales[group], ++steps_[parameter]};
+    const StepInputs inputs{*lrs[group], scales[group], ++steps_[parameter]};
     const bool continues = !runs.empty() && runs.back().blocks.end == blocks.begin &&
                            runs.back().group == group && runs.back().inputs == inputs;
     if (!continues) runs.push_back({blocks, {}, group, inputs});
@@ -113,7 +113,7 @@ std::vector<ShardedOptimizer::Run> ShardedOptimizer::advance(const PendingGradie
 
 void ShardedOptimizer::write_preconditioner(float* scales) const {
   for (std::size_t parameter = 0; parameter < steps_.size(); ++parameter) {
-    const rpc::Group& group = grouping_.groups[grouping_.group_of[parameter]];
+    const Group& group = grouping_.groups[grouping_.group_of[parameter]];
     const OptimizerStep kernel =
         group.frozen ? FillStep{0} : make_preconditioner(group.optimizer, steps_[parameter]);
     blocks_.step(kernel, blocks_.of(parameter), {.weights = scales, .second_moment = moment(1)});

@@ -4,7 +4,6 @@
 #include <optional>
 #include <vector>
 
-#include "replica/calls/protocol.hpp"
 #include "replica/gradient/gradient_reducer.hpp"
 #include "replica/optimizer/moving_average.hpp"
 #include "replica/optimizer/optimizer_rules.hpp"
@@ -20,17 +19,17 @@ class ShardedOptimizer {
  public:
   using CustomRules = decltype(Extensions::optimizers);
 
-  ShardedOptimizer(const Workspace& workspace, rpc::Grouping grouping, CustomRules rules);
+  ShardedOptimizer(const Workspace& workspace, Grouping grouping, CustomRules rules);
 
   /// For each parameter, whether `step` would move it.
   [[nodiscard]] std::vector<bool> stepped(const PendingGradient& gradient,
-                                          const rpc::Update& request) const;
+                                          const LearningRates& lrs) const;
 
-  /// The norm of the summed gradient, over the groups that `request` steps.
-  [[nodiscard]] double norm(const PendingGradient& gradient, const rpc::Update& request) const;
+  /// The norm of the summed gradient, over the groups that have a rate.
+  [[nodiscard]] double norm(const PendingGradient& gradient, const LearningRates& lrs) const;
 
   /// Divides by `denominator`, clips, steps and rounds, all in one pass.
-  void step(const PendingGradient& gradient, const rpc::Update& request, double denominator,
+  void step(const PendingGradient& gradient, const LearningRates& lrs, double denominator,
             float* weights, RoundedCopy rounded);
 
   /// Into this rank's shards of an array with the weights' layout. A frozen parameter gets 0.
@@ -53,16 +52,16 @@ class ShardedOptimizer {
     StepInputs inputs;
   };
 
-  [[nodiscard]] double norm(const PendingGradient& gradient, const rpc::Update& request,
+  [[nodiscard]] double norm(const PendingGradient& gradient, const LearningRates& lrs,
                             std::optional<std::size_t> clipped_with) const;
-  std::vector<Run> advance(const PendingGradient& gradient, const rpc::Update& request,
+  std::vector<Run> advance(const PendingGradient& gradient, const LearningRates& lrs,
                            double denominator);
   void step_custom(const Run& run, const CustomOptimizer& custom, const float* gradient,
                    float* weights, RoundedCopy rounded);
   [[nodiscard]] float* moment(std::size_t which, std::size_t packed_offset = 0) const;
 
   const Workspace& workspace_;
-  rpc::Grouping grouping_;
+  Grouping grouping_;
   CustomRules rules_;
   OwnedBlocks blocks_;
   std::optional<MovingAverage> average_;

@@ -3,12 +3,11 @@
 namespace lockstep::replica {
 namespace {
 
-/// All replicas are one team, so nothing is left to do but hand the stepped shards around.
+/// All replicas are one shard group, so nothing is left to do but hand the stepped shards around.
 class AllReduceStrategy final : public SyncStrategy {
  public:
   explicit AllReduceStrategy(const SyncSetup& setup)
-      : SyncStrategy(setup, Team::world),
-        codec_(Codec::of(setup.options.sync, world_.communicator.size())) {}
+      : SyncStrategy(setup, ShardGroup::world), codec_(setup.codec) {}
 
   [[nodiscard]] std::unique_ptr<Summation> make_summation() const override {
     return codec_.lossless() ? SyncStrategy::make_summation()

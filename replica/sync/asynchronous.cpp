@@ -11,7 +11,7 @@ namespace {
 class AsynchronousStrategy final : public SyncStrategy {
  public:
   AsynchronousStrategy(const Asynchronous& options, const SyncSetup& setup)
-      : SyncStrategy(setup, Team::alone),
+      : SyncStrategy(setup, ShardGroup::self),
         server_(world_.communicator.group(), world_.layout, options.max_staleness),
         bytes_(world_.flat_bytes() + world_.layout.buffer_bytes),
         pulled_(world_.device.allocate_pinned(bytes_)),
@@ -53,17 +53,21 @@ class AsynchronousStrategy final : public SyncStrategy {
     if (std::exchange(shows_mean_, false)) upload(pulled_);
   }
 
-  UpdateCounts save(const SnapshotView& snapshot, const rpc::SaveCheckpoint& /*request*/) override {
+  UpdateCounts save(const SnapshotView& snapshot, StateParts /*parts*/) override {
     return server_.read({snapshot.weights(), snapshot.buffers()});
   }
 
-  void load(const SnapshotView& snapshot, const rpc::LoadCheckpoint& request) override {
-    if (world_.communicator.rank() != 0) return;
-    if (request.model) server_.write({snapshot.weights(), snapshot.buffers()});
-    if (request.position) server_.set_updates(request.position->updates);
+  void load(const SnapshotView& snapshot, StateParts parts) override {
+    if (parts.model && is_first()) server_.write({snapshot.weights(), snapshot.buffers()});
+  }
+
+  void set_updates(UpdateCounts updates) override {
+    if (is_first()) server_.set_updates(updates);
   }
 
  private:
+  [[nodiscard]] bool is_first() const { return world_.communicator.rank() == 0; }
+
   [[nodiscard]] HostModel view_of(const DeviceMemory& pinned) const {
     return {as<float>(pinned.get()), pinned.get() + world_.flat_bytes()};
   }

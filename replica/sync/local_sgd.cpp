@@ -42,7 +42,7 @@ class CompressedLocalSgdStrategy final : public LocalWeightsStrategy {
 }  // namespace
 
 std::unique_ptr<SyncStrategy> make_strategy(const LocalSgd& options, const SyncSetup& setup) {
-  if (setup.options.sync.compression == Compression::none) {
+  if (setup.codec.lossless()) {
     return std::make_unique<LocalSgdStrategy>(options, setup);
   }
   return std::make_unique<CompressedLocalSgdStrategy>(options, setup);

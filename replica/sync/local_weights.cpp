@@ -22,8 +22,8 @@ std::ptrdiff_t precedence(UpdateOutcome outcome) {
 
 LocalWeightsStrategy::LocalWeightsStrategy(const SyncSetup& setup,
                                            std::vector<std::string> array_names)
-    : SyncStrategy(setup, Team::alone),
-      mixer_(world_, Codec::of(setup.options.sync, world_.communicator.size())),
+    : SyncStrategy(setup, ShardGroup::self),
+      mixer_(world_, setup.codec),
       array_names_(std::move(array_names)),
       decisions_(world_),
       common_buffers_(world_.communicator.allocate_replicated(world_.layout.buffer_bytes)) {
@@ -33,7 +33,7 @@ LocalWeightsStrategy::LocalWeightsStrategy(const SyncSetup& setup,
 }
 
 Range LocalWeightsStrategy::batches_of(std::size_t count) const {
-  return rpc::share_of(world_.communicator.rank(), world_.communicator.size(), count);
+  return share_of(world_.communicator.rank(), world_.communicator.size(), count);
 }
 
 Decision LocalWeightsStrategy::agree(Decision own) {
@@ -75,19 +75,18 @@ void LocalWeightsStrategy::hide_mean() {
   if (std::exchange(shows_mean_, false)) mixer_.undo_exact_average(weights());
 }
 
-UpdateCounts LocalWeightsStrategy::save(const SnapshotView& snapshot,
-                                        const rpc::SaveCheckpoint& request) {
-  if (request.model && request.optimizer) {
+UpdateCounts LocalWeightsStrategy::save(const SnapshotView& snapshot, StateParts parts) {
+  if (parts.sync) {
     for (std::size_t i = 0; i < arrays_.size(); ++i) copy(snapshot.sync_array(i), array(i));
   }
-  return SyncStrategy::save(snapshot, request);
+  return SyncStrategy::save(snapshot, parts);
 }
 
-void LocalWeightsStrategy::load(const SnapshotView& snapshot, const rpc::LoadCheckpoint& request) {
-  SyncStrategy::load(snapshot, request);
-  if (request.sync) {
+void LocalWeightsStrategy::load(const SnapshotView& snapshot, StateParts parts) {
+  SyncStrategy::load(snapshot, parts);
+  if (parts.sync) {
     for (std::size_t i = 0; i < arrays_.size(); ++i) copy(array(i), snapshot.sync_array(i));
-  } else if (request.model) {
+  } else if (parts.model) {
     for (const DeviceMemory& each : arrays_) world_.device.zero(each.get(), world_.flat_bytes());
     start();
   }

@@ -20,8 +20,8 @@ class LocalWeightsStrategy : public SyncStrategy {
   std::int64_t end_update(UpdateOutcome outcome) final;
   void show_mean() final;
   void hide_mean() final;
-  UpdateCounts save(const SnapshotView& snapshot, const rpc::SaveCheckpoint& request) final;
-  void load(const SnapshotView& snapshot, const rpc::LoadCheckpoint& request) final;
+  UpdateCounts save(const SnapshotView& snapshot, StateParts parts) final;
+  void load(const SnapshotView& snapshot, StateParts parts) final;
 
  protected:
   /// It keeps an array, laid out as the weights are, for each of the names.

@@ -43,7 +43,7 @@ class Mixer {
   const Workspace& world_;
   Codec codec_;
   SendBuffer send_buffer_;
-  float* gathered_;  ///< Replicated, and encoded as the outbox is.
+  float* gathered_;  ///< Replicated, and encoded as the send buffer is.
 };
 
 }  // namespace lockstep::replica

@@ -6,7 +6,7 @@
 
 namespace lockstep::replica {
 
-/// For a team of one, on any device. All its memory is the rank's own, and nothing travels.
+/// For a shard group of one, on any device. All its memory is the rank's own, and nothing travels.
 class SoloCommunicator final : public Communicator {
  public:
   /// It waits through `world`, whose work on the device can hang on a lost rank.

@@ -2,41 +2,42 @@
 
 #include <memory>
 
-#include "replica/calls/protocol.hpp"
+#include "lockstep/update.hpp"
 #include "replica/gradient/summation.hpp"
 #include "replica/state/model_state.hpp"
-#include "replica/state/snapshot_view.hpp"
-#include "replica/state/workspace.hpp"
 
 namespace lockstep::replica {
 
-/// What a strategy is made from. Only `world` need outlive it.
+/// What a strategy is made from. Only `world`, which spans all replicas, need outlive it.
 struct SyncSetup {
   const Workspace& world;
-  const rpc::Join& options;
+  Reduction reduction;
+  Precision precision;
+  Codec codec;
   const Extensions& extensions;
   const Model& model;
 };
 
-/// What becomes of an update, going by a gradient.
+/// What becomes of an update, going by a gradient with this norm.
 struct Decision {
   UpdateOutcome outcome = UpdateOutcome::empty;
   double norm = 0;
 };
 
-/// Decides where the state lives, and how the replicas keep together.
+/// The replica's half of a sync strategy. It decides where the state lives, and how the replicas
+/// keep together. `SyncDriver` is the coordinator's half.
 ///
-/// A *team* adds up its gradients and takes one step, with the optimizer's state sharded among it.
-/// It is either all the replicas or each by itself, and the code that makes an update is the same
-/// for both. A strategy adds what happens between teams.
+/// The replicas of a *shard group* add up their gradients and take one step, with the optimizer's
+/// state sharded among them. The group is either all the replicas or each by itself, and the code
+/// that makes an update is the same for both. A strategy adds what happens between the groups.
 class SyncStrategy {
  public:
-  enum class Team : std::uint8_t { world, alone };
+  enum class ShardGroup : std::uint8_t { world, self };
 
-  SyncStrategy(const SyncSetup& setup, Team team);
+  SyncStrategy(const SyncSetup& setup, ShardGroup group);
   virtual ~SyncStrategy() = default;
 
-  [[nodiscard]] const Workspace& team() const { return alone_ ? *alone_ : world_; }
+  [[nodiscard]] const Workspace& shard_group() const { return self_ ? *self_ : world_; }
   [[nodiscard]] ModelState& state() { return state_; }
   [[nodiscard]] UpdateCounts updates() const { return updates_; }
 
@@ -48,16 +49,16 @@ class SyncStrategy {
 
   // An update, in the order of the calls.
 
-  /// For `rpc::BeginUpdate`.
+  /// Called only if the strategy's `Dispatcher` asks for it.
   virtual void begin_update() {}
 
-  /// Which of a step's `count` batches are this team's.
+  /// Which of a step's `count` batches are this shard group's.
   [[nodiscard]] virtual Range batches_of(std::size_t count) const { return {0, count}; }
 
-  /// From the team's verdict, the one that holds.
+  /// From the shard group's decision, the one that holds.
   [[nodiscard]] virtual Decision agree(Decision own) { return own; }
 
-  /// After the team's step, if it took one. It counts the update, and returns its staleness.
+  /// After the optimizer's step, if there was one. It counts the update, and returns its staleness.
   virtual std::int64_t end_update(UpdateOutcome outcome) = 0;
 
   /// In place of the last two.
@@ -71,8 +72,9 @@ class SyncStrategy {
   virtual void hide_mean() {}
 
   /// All state but the optimizer's. The counts are those of the updates that have ended.
-  virtual UpdateCounts save(const SnapshotView& snapshot, const rpc::SaveCheckpoint& request);
-  virtual void load(const SnapshotView& snapshot, const rpc::LoadCheckpoint& request);
+  virtual UpdateCounts save(const SnapshotView& snapshot, StateParts parts);
+  virtual void load(const SnapshotView& snapshot, StateParts parts);
+  virtual void set_updates(UpdateCounts updates) { updates_ = updates; }
 
  protected:
   const Workspace& world_;
@@ -81,7 +83,7 @@ class SyncStrategy {
  private:
   Reduction reduction_;
   std::unique_ptr<Communicator> solo_;
-  std::optional<Workspace> alone_;
+  std::optional<Workspace> self_;
   ModelState state_;
 };
 

@@ -12,16 +12,16 @@ WeightServer::WeightServer(const ProcessGroup& group, const Layout& layout,
     : group_(group),
       layout_(layout),
       max_staleness_(max_staleness),
-      board_(*as<Board>(group.shared->allocate(sizeof(Board)))),
-      seats_(as<Seat>(group.shared->allocate(group.size * sizeof(Seat))), group.size),
+      control_(*as<Control>(group.shared->allocate(sizeof(Control)))),
+      open_(as<OpenUpdate>(group.shared->allocate(group.size * sizeof(OpenUpdate))), group.size),
       model_{as<float>(group.shared->allocate(layout.elements * sizeof(float))),
              group.shared->allocate(layout.buffer_bytes)} {}
 
 UpdateCounts WeightServer::pull(HostModel into) {
   const Lock held = lock_without([this] { return blocks_pull(); });
-  const UpdateCounts updates{board_.updates.attempted + std::ssize(open_ranks()),
-                             board_.updates.applied};
-  seats_[group_.rank] = {++board_.pulls, updates.applied};
+  const UpdateCounts updates{control_.updates.attempted + std::ssize(open_ranks()),
+                             control_.updates.applied};
+  open_[group_.rank] = {++control_.pulls, updates.applied};
   copy(into, model_);
   return updates;
 }
@@ -32,7 +32,7 @@ WeightServer::Receipt WeightServer::push(const float* before, HostModel after) {
   cpu::blend(
       {{{model_.weights}, {before, -1}, {after.weights}}, {model_.weights}, layout_.elements});
   std::copy_n(after.buffers, layout_.buffer_bytes, model_.buffers);
-  const std::int64_t staleness = board_.updates.applied - seats_[group_.rank].version;
+  const std::int64_t staleness = control_.updates.applied - open_[group_.rank].version;
   return {close(UpdateOutcome::applied), staleness};
 }
 
@@ -44,7 +44,7 @@ UpdateCounts WeightServer::withdraw(UpdateOutcome outcome) {
 UpdateCounts WeightServer::read(HostModel into) {
   const Lock held = lock();
   copy(into, model_);
-  return board_.updates;
+  return control_.updates;
 }
 
 void WeightServer::write(HostModel from) {
@@ -54,24 +54,24 @@ void WeightServer::write(HostModel from) {
 
 void WeightServer::set_updates(UpdateCounts updates) {
   const Lock held = lock();
-  board_.updates = updates;
+  control_.updates = updates;
 }
 
 WeightServer::Lock WeightServer::lock() {
-  board_.unlocks.wait(group_, std::chrono::steady_clock::now(), [this] {
+  control_.unlocks.wait(group_, std::chrono::steady_clock::now(), [this] {
     int holder = 0;
-    const bool taken = board_.holder.compare_exchange_strong(holder, group_.rank + 1);
+    const bool taken = control_.holder.compare_exchange_strong(holder, group_.rank + 1);
     return taken ? std::nullopt : std::optional(holder - 1);
   });
-  return {&board_, [](Board* board) {
-            board->holder = 0;
-            board->unlocks.advance();
+  return {&control_, [](Control* control) {
+            control->holder = 0;
+            control->unlocks.advance();
           }};
 }
 
 WeightServer::Lock WeightServer::lock_without(const SharedCounter::Laggard& laggard) {
   Lock kept{nullptr, nullptr};
-  board_.closed_updates.wait(group_, std::chrono::steady_clock::now(), [&] {
+  control_.closed_updates.wait(group_, std::chrono::steady_clock::now(), [&] {
     Lock held = lock();
     const std::optional<int> rank = laggard();
     if (!rank) kept = std::move(held);
@@ -84,9 +84,9 @@ WeightServer::Lock WeightServer::lock_without(const SharedCounter::Laggard& lagg
 std::vector<int> WeightServer::open_ranks() const {
   std::vector<int> ranks;
   for (int rank = 0; rank < group_.size; ++rank) {
-    if (seats_[rank].pull > 0) ranks.push_back(rank);
+    if (open_[rank].pull > 0) ranks.push_back(rank);
   }
-  std::ranges::sort(ranks, {}, [this](int rank) { return seats_[rank].pull; });
+  std::ranges::sort(ranks, {}, [this](int rank) { return open_[rank].pull; });
   return ranks;
 }
 
@@ -99,17 +99,17 @@ std::optional<int> WeightServer::blocks_pull() const {
 std::optional<int> WeightServer::blocks_push() const {
   const std::vector<int> open = open_ranks();
   for (std::int64_t ahead = 0; open[ahead] != group_.rank; ++ahead) {
-    const std::int64_t so_far = board_.updates.applied - seats_[open[ahead]].version;
+    const std::int64_t so_far = control_.updates.applied - open_[open[ahead]].version;
     if (so_far + ahead + 1 > max_staleness_) return open.front();
   }
   return std::nullopt;
 }
 
 UpdateCounts WeightServer::close(UpdateOutcome outcome) {
-  seats_[group_.rank] = {};
-  board_.updates = counted(board_.updates, outcome);
-  board_.closed_updates.advance();
-  return board_.updates;
+  open_[group_.rank] = {};
+  control_.updates = counted(control_.updates, outcome);
+  control_.closed_updates.advance();
+  return control_.updates;
 }
 
 void WeightServer::copy(HostModel to, HostModel from) const {

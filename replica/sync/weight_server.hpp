@@ -50,7 +50,7 @@ class WeightServer {
   void set_updates(UpdateCounts updates);
 
  private:
-  struct Board {
+  struct Control {
     std::atomic<int> holder;  ///< Of the lock: a rank plus one, or 0.
     SharedCounter unlocks;
     SharedCounter closed_updates;
@@ -58,13 +58,12 @@ class WeightServer {
     std::int64_t pulls;
   };
 
-  /// A rank's open update.
-  struct Seat {
+  struct OpenUpdate {
     std::int64_t pull;  ///< Its number from 1, or 0 if there is none.
     std::int64_t version;
   };
 
-  using Lock = std::unique_ptr<Board, void (*)(Board*)>;
+  using Lock = std::unique_ptr<Control, void (*)(Control*)>;
 
   Lock lock();
   /// `laggard` runs under the lock, again each time that an update has closed.
@@ -78,8 +77,8 @@ class WeightServer {
   ProcessGroup group_;
   const Layout& layout_;
   std::int64_t max_staleness_;
-  Board& board_;
-  std::span<Seat> seats_;
+  Control& control_;
+  std::span<OpenUpdate> open_;
   HostModel model_;
 };
 

@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "lockstep/files.hpp"
+#include "src/checkpoint/format_1.hpp"
 #include "src/checkpoint/safetensors.hpp"
 #include "src/support/files.hpp"
 #include "src/support/json.hpp"
@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-constexpr int format_version = 1;
+constexpr int format_version = 2;
 constexpr std::uintmax_t max_manifest_bytes = 16 << 20;
 constexpr const char* manifest_file = "manifest.json";
 constexpr const char* model_file = "model.safetensors";
@@ -128,6 +128,7 @@ Checkpoint read_checkpoint(const fs::path& directory) {
     manifest.at("loss_scale").get_to(checkpoint.loss_scale.value);
     manifest.at("updates_at_loss_scale").get_to(checkpoint.loss_scale.clean_updates);
     manifest.at("sections").get_to(checkpoint.sections);
+    if (manifest.at("format_version") == 1) upgrade_format_1(checkpoint.sections);
     return checkpoint;
   } catch (const json::exception& error) {
     throw_damaged(directory / manifest_file, error.what());

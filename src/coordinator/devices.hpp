@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "futures/child_process.hpp"
+#include "futures/host.hpp"
 #include "lockstep/machine.hpp"
 
 namespace lockstep {

@@ -33,12 +33,11 @@ std::size_t bucket_bytes(const CoordinatorOptions& options, const Devices& devic
 Launcher::Launcher(CoordinatorOptions options)
     : options_(checked(std::move(options))), devices_(options_) {}
 
-Launcher::Launched Launcher::launch(const futures::SharedSegment* snapshot) const {
+Launcher::Launched Launcher::launch() const {
   const futures::SharedSegment exchange("lockstep-exchange");
-  futures::PoolOptions plan{.program = options_.worker_program,
-                            .segments = {&exchange},
-                            .timeout = std::max(call_limit(options_), rpc::least_start_up_time)};
-  if (snapshot != nullptr) plan.segments.push_back(snapshot);
+  futures::PoolOptions plan{
+      .host = futures::local_host(options_.worker_program, {&exchange, &snapshot_segment_}),
+      .timeout = std::max(call_limit(options_), rpc::least_start_up_time)};
   for (int rank = 0; rank < devices_.count(); ++rank) {
     futures::Environment environment = devices_.environment(rank);
     // Without one order of launches on all ranks, several communicators can deadlock each other.
@@ -57,12 +56,12 @@ Launcher::Launched Launcher::launch(const futures::SharedSegment* snapshot) cons
   return {std::move(pool), fmt::to_string(fmt::join(kinds, " and "))};
 }
 
-Launcher::Launched Launcher::relaunch(const futures::SharedSegment* snapshot) {
-  if (!devices_.gpu(0)) return launch(snapshot);
+Launcher::Launched Launcher::relaunch() {
+  if (!devices_.gpu(0)) return launch();
   devices_.keep_present(inspect_machine(options_));
   while (true) {
     try {
-      return launch(snapshot);
+      return launch();
     } catch (const ReplicaError& error) {
       devices_.drop(error.rank(), error.what());
     }

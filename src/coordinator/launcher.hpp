@@ -6,12 +6,13 @@
 
 #include "futures/process_pool.hpp"
 #include "lockstep/coordinator.hpp"
-#include "replica/calls/protocol.hpp"
 #include "src/coordinator/devices.hpp"
+#include "src/coordinator/snapshot_transport.hpp"
 
 namespace lockstep {
 
-/// Takes replicas from nothing to where each has its device and knows how to meet the others.
+/// Takes replicas from nothing to where each has its device and can connect to the others. It
+/// is the one place in the coordinator that puts them all on this machine.
 class Launcher {
  public:
   struct Launched {
@@ -23,12 +24,12 @@ class Launcher {
   explicit Launcher(CoordinatorOptions options);
 
   [[nodiscard]] const Devices& devices() const { return devices_; }
+  [[nodiscard]] SnapshotTransport& snapshot() { return *snapshot_; }
 
-  /// The replicas get `snapshot`, unless it is null.
-  [[nodiscard]] Launched launch(const futures::SharedSegment* snapshot) const;
+  [[nodiscard]] Launched launch() const;
 
   /// The same after a loss: without the GPUs that are gone, or that cannot be opened any more.
-  [[nodiscard]] Launched relaunch(const futures::SharedSegment* snapshot);
+  [[nodiscard]] Launched relaunch();
 
   /// For the next launch. Throws `UsageError` if there are too few GPUs.
   void resize(int replicas) { devices_.resize(replicas); }
@@ -36,7 +37,7 @@ class Launcher {
   /// Ends the longer time limit that replicas get for starting up.
   void begin_work(futures::ProcessPool& pool) const;
 
-  /// Good for one meeting.
+  /// Good for one use.
   [[nodiscard]] rpc::Rendezvous make_rendezvous(futures::ProcessPool& pool) const;
 
   [[nodiscard]] std::vector<ReplicaInfo> describe(const futures::ProcessPool& pool) const;
@@ -44,6 +45,8 @@ class Launcher {
  private:
   CoordinatorOptions options_;
   Devices devices_;
+  futures::SharedSegment snapshot_segment_{"lockstep-snapshot"};
+  std::unique_ptr<SnapshotTransport> snapshot_ = shared_snapshot(snapshot_segment_);
 };
 
 }  // namespace lockstep

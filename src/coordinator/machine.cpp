@@ -9,7 +9,7 @@ namespace lockstep {
 
 Machine inspect_machine(const CoordinatorOptions& options) {
   futures::ProcessPool child({.workers = {{"GPU probe"}},
-                              .program = options.worker_program,
+                              .host = futures::local_host(options.worker_program),
                               .timeout = rpc::least_start_up_time});
   Machine machine = child.call(0, rpc::Inspect{}).get();
   machine.compiler = LOCKSTEP_COMPILER;
@@ -20,7 +20,7 @@ Machine inspect_machine(const CoordinatorOptions& options) {
 AllReduceTrial try_all_reduce(const CoordinatorOptions& options, std::size_t bytes) {
   require_at_least("the bytes to add up", bytes, sizeof(float));
   const Launcher launcher(options);
-  const auto pool = launcher.launch(nullptr).pool;
+  const auto pool = launcher.launch().pool;
   const rpc::TryAllReduce request{launcher.make_rendezvous(*pool),
                                   static_cast<std::int64_t>(bytes / sizeof(float))};
 

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "src/support/require.hpp"
@@ -48,28 +49,38 @@ void check(const CustomOptimizer& custom) {
   }
 }
 
-std::string to_text(const Sgd& sgd) {
-  return fmt::format("sgd lr={} momentum={} nesterov={} weight_decay={}", sgd.lr, sgd.momentum,
-                     sgd.nesterov, sgd.weight_decay);
+template <class... Values>
+Properties fields_of(const char* kind, std::array<const char*, sizeof...(Values)> names,
+                     const Values&... values) {
+  Properties fields{{"optimizer", kind}};
+  auto name = names.begin();
+  (fields.emplace(fmt::format("optimizer.{}", *name++), fmt::to_string(values)), ...);
+  return fields;
+}
+
+Properties fields_of(const Sgd& sgd) {
+  return fields_of("sgd", {"lr", "momentum", "nesterov", "weight_decay"}, sgd.lr, sgd.momentum,
+                   sgd.nesterov, sgd.weight_decay);
 }
 
 template <class AdamOrAdamW>
-std::string to_text(const AdamOrAdamW& adam) {
-  return fmt::format("{} lr={} beta1={} beta2={} eps={} weight_decay={}{}",
-                     std::is_same_v<AdamOrAdamW, Adam> ? "adam" : "adamw", adam.lr, adam.beta1,
-                     adam.beta2, adam.eps, adam.weight_decay, adam.amsgrad ? " amsgrad" : "");
+Properties fields_of(const AdamOrAdamW& adam) {
+  return fields_of(std::is_same_v<AdamOrAdamW, Adam> ? "adam" : "adamw",
+                   {"lr", "beta1", "beta2", "eps", "weight_decay", "amsgrad"}, adam.lr, adam.beta1,
+                   adam.beta2, adam.eps, adam.weight_decay, adam.amsgrad);
 }
 
-std::string to_text(const Adagrad& adagrad) {
-  return fmt::format(
-      "adagrad lr={} lr_decay={} weight_decay={} initial_accumulator_value={} eps={}", adagrad.lr,
+Properties fields_of(const Adagrad& adagrad) {
+  return fields_of(
+      "adagrad", {"lr", "lr_decay", "weight_decay", "initial_accumulator_value", "eps"}, adagrad.lr,
       adagrad.lr_decay, adagrad.weight_decay, adagrad.initial_accumulator_value, adagrad.eps);
 }
 
-std::string to_text(const CustomOptimizer& custom) {
-  std::string text = fmt::format("custom {} lr={}", custom.rule, custom.lr);
-  for (const auto& [name, value] : custom.options) text += fmt::format(" {}={}", name, value);
-  return text;
+Properties fields_of(const CustomOptimizer& custom) {
+  Properties fields = fields_of("custom", {"rule", "lr"}, custom.rule, custom.lr);
+  for (const auto& [name, value] : custom.options)
+    fields["optimizer.options." + name] = fmt::to_string(value);
+  return fields;
 }
 
 double lr_of(const Optimizer& optimizer) {
@@ -95,24 +106,21 @@ ParameterGroups::ParameterGroups(const CoordinatorOptions& options)
   for (const ParameterGroup& group : named_) {
     const std::size_t index = resolved_.size();
     require(index_of(group.name) == index, "two parameter groups are named '{}'", group.name);
-    const rpc::Group& added =
-        resolved_.emplace_back(rpc::Group{.optimizer = group.optimizer.value_or(options.optimizer),
-                                          .clip_norm = group.clip_norm.value_or(options.clip_norm),
-                                          .clipped_with = group.clip_norm ? index : 0,
-                                          .frozen = group.frozen});
+    const replica::Group& added = resolved_.emplace_back(
+        replica::Group{.optimizer = group.optimizer.value_or(options.optimizer),
+                       .clip_norm = group.clip_norm.value_or(options.clip_norm),
+                       .clipped_with = group.clip_norm ? index : 0,
+                       .frozen = group.frozen});
     require_at_least("the clipping norm", added.clip_norm, 0);
     require_at_least("the learning rate", lr_of(added.optimizer), 0);
     std::visit([](const auto& optimizer) { check(optimizer); }, added.optimizer);
   }
 }
 
-rpc::Grouping ParameterGroups::assign(const rpc::ModelOutline& outline) const {
-  for (const rpc::Group& group : resolved_) {
+replica::Grouping ParameterGroups::assign(const rpc::ModelOutline& outline) const {
+  for (const replica::Group& group : resolved_) {
     const auto* custom = std::get_if<CustomOptimizer>(&group.optimizer);
-    if (custom == nullptr) continue;
-    require(std::ranges::count(outline.optimizers, custom->rule) > 0,
-            "the model has no optimizer named '{}'; it has [{}]", custom->rule,
-            fmt::join(outline.optimizers, ", "));
+    if (custom != nullptr) require_extension("optimizer", custom->rule, outline.optimizers);
   }
 
   const ModelSpec& model = outline.spec;
@@ -141,7 +149,7 @@ rpc::Update ParameterGroups::request(const UpdateOptions& options) const {
 
   std::vector<double> lrs;
   lrs.reserve(resolved_.size());
-  for (const rpc::Group& group : resolved_) lrs.push_back(lr_of(group.optimizer));
+  for (const replica::Group& group : resolved_) lrs.push_back(lr_of(group.optimizer));
   for (const auto& [name, lr] : options.lrs) {
     require_at_least("the learning rate", lr, 0);
     lrs[index_of(name)] = lr;
@@ -159,29 +167,26 @@ rpc::Update ParameterGroups::request(const UpdateOptions& options) const {
     wanted[index_of(name)] = true;
   }
 
-  rpc::Update request{std::vector<std::optional<double>>(lrs.size()), options.grad_denom};
+  rpc::Update request{replica::LearningRates(lrs.size()), options.grad_denom};
   for (std::size_t i = 0; i < lrs.size(); ++i) {
     if (wanted[i] && !resolved_[i].frozen) request.lrs[i] = lrs[i] * scales[i];
   }
   return request;
 }
 
-Properties ParameterGroups::describe() const {
-  Properties properties;
-  if (average_decay_ > 0) properties["average_decay"] = fmt::to_string(average_decay_);
+Properties ParameterGroups::fields() const {
+  Properties all;
+  if (average_decay_ > 0) all["average_decay"] = fmt::to_string(average_decay_);
   for (std::size_t i = 0; i < named_.size(); ++i) {
-    const rpc::Group& group = resolved_[i];
-    const std::string suffix = i == 0 ? "" : " of " + named_[i].name;
-    properties["optimizer" + suffix] =
-        group.frozen
-            ? "frozen"
-            : std::visit([](const auto& optimizer) { return to_text(optimizer); }, group.optimizer);
-    if (group.clipped_with == i) properties["clip_norm" + suffix] = fmt::to_string(group.clip_norm);
-    if (i > 0) {
-      properties["parameters" + suffix] = fmt::to_string(fmt::join(named_[i].parameters, " "));
-    }
+    const replica::Group& group = resolved_[i];
+    Properties own = std::visit([](const auto& each) { return fields_of(each); }, group.optimizer);
+    if (group.frozen) own = {{"optimizer", "frozen"}};
+    if (group.clipped_with == i) own["clip_norm"] = fmt::to_string(group.clip_norm);
+    if (i > 0) own["parameters"] = fmt::to_string(fmt::join(named_[i].parameters, " "));
+    const std::string prefix = i == 0 ? "" : fmt::format("groups.{}.", named_[i].name);
+    for (const auto& [name, value] : own) all[prefix + name] = value;
   }
-  return properties;
+  return all;
 }
 
 std::size_t ParameterGroups::index_of(const std::string& name) const {

@@ -14,17 +14,17 @@ class ParameterGroups {
  public:
   explicit ParameterGroups(const CoordinatorOptions& options);
 
-  [[nodiscard]] rpc::Grouping assign(const rpc::ModelOutline& outline) const;
+  [[nodiscard]] replica::Grouping assign(const rpc::ModelOutline& outline) const;
   [[nodiscard]] rpc::Update request(const UpdateOptions& options) const;
 
-  /// Each group's options as text, for a checkpoint.
-  [[nodiscard]] Properties describe() const;
+  /// Each group's options, for a checkpoint.
+  [[nodiscard]] Properties fields() const;
 
  private:
   [[nodiscard]] std::size_t index_of(const std::string& name) const;
 
   std::vector<ParameterGroup> named_;
-  std::vector<rpc::Group> resolved_;
+  std::vector<replica::Group> resolved_;
   double average_decay_;
 };
 

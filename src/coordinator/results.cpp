@@ -20,7 +20,7 @@ std::vector<Measurement> measurements_of(const std::string& name,
 }
 
 std::optional<GradientNorms> norms_of(const std::vector<rpc::UpdateReply>& replies) {
-  rpc::NormShares all;
+  replica::NormShares all;
   for (const auto& [result, shares] : replies) {
     all.total += shares.total;
     all.batches.resize(std::max(all.batches.size(), shares.batches.size()));

@@ -1,15 +1,15 @@
-#include "src/coordinator/shared_snapshot.hpp"
-
 #include <algorithm>
 #include <cmath>
 #include <set>
 
+#include "src/coordinator/snapshot_transport.hpp"
 #include "src/support/require.hpp"
 
 namespace lockstep {
 namespace {
 
 using Copies = std::vector<const std::byte*>;
+using Part = std::span<const replica::Placement>;
 
 template <class T, class Rounding>
 void write_mean(const Copies& copies, std::span<T> mean, Rounding round) {
@@ -42,8 +42,7 @@ HostTensor mean_of(const TensorSpec& spec, const Copies& copies) {
   return mean;
 }
 
-void require_match(std::span<const rpc::Placement> part, const TensorMap& tensors,
-                   std::string_view what) {
+void require_match(Part part, const TensorMap& tensors, std::string_view what) {
   std::set<std::string_view> known;
   for (const auto& [spec, offset] : part) {
     require(tensors.contains(spec.name), "the {} state lacks '{}'", what, spec.name);
@@ -59,74 +58,99 @@ void require_match(std::span<const rpc::Placement> part, const TensorMap& tensor
   }
 }
 
-void place(std::span<const rpc::Placement> part, const TensorMap& tensors,
-           const futures::Mapping& copy) {
+void place(Part part, const TensorMap& tensors, const futures::Mapping& copy) {
   for (const auto& [spec, offset] : part) {
     std::ranges::copy(tensors.at(spec.name).data, copy.data() + offset);
   }
 }
 
-TensorMap read_copy(std::span<const rpc::Placement> part, const futures::Mapping& copy) {
+TensorMap read_copy(Part part, const futures::Mapping& copy) {
   TensorMap tensors;
   for (const auto& [spec, offset] : part)
     tensors[spec.name] = mean_of(spec, {copy.data() + offset});
   return tensors;
 }
 
-}  // namespace
+class SharedSnapshot final : public SnapshotTransport {
+ public:
+  explicit SharedSnapshot(futures::SharedSegment& segment) : segment_(segment) {}
 
-void SnapshotSegment::start(rpc::SnapshotIndex index) {
-  index_ = std::move(index);
-  if (index_.copies == 1) return;
-  write_model(read_copy(index_.model, map(0)));
-}
+  void start(replica::SnapshotIndex index) override {
+    index_ = std::move(index);
+    if (index_.copies > 1) write_all(index_.model, read_copy(index_.model, map(0)), "model");
+  }
 
-TensorMap SnapshotSegment::take_mean(Part part) {
-  std::vector<futures::Mapping> mappings;
-  mappings.reserve(index_.copies);
-  for (int copy = 0; copy < index_.copies; ++copy) mappings.push_back(map(copy));
-  TensorMap tensors;
-  for (const auto& [spec, offset] : part) {
-    Copies copies;
-    for (const futures::Mapping& mapping : mappings) copies.push_back(mapping.data() + offset);
-    const HostTensor& mean = tensors[spec.name] = mean_of(spec, copies);
-    for (int copy = 0; copy < index_.copies; ++copy) {
-      segment_.clear(copy * index_.bytes + offset, mean.data.size());
+  Checkpoint receive(replica::StateParts parts) override {
+    Checkpoint checkpoint;
+    // These come first, since `take_mean` uses up what they read.
+    for (int copy = 0; parts.sync && !index_.local.empty() && copy < index_.copies; ++copy) {
+      checkpoint.replicas.push_back(read_copy(index_.local, map(copy)));
+    }
+    if (parts.noise) checkpoint.noise = take_mean(index_.noise);
+    if (parts.model) checkpoint.model = take_mean(index_.model);
+    if (parts.optimizer) checkpoint.optimizer = take_mean(index_.optimizer);
+    release();
+    return checkpoint;
+  }
+
+  void send(const State& state) override {
+    if (state.model != nullptr) write_all(index_.model, *state.model, "model");
+    if (state.optimizer != nullptr) write_all(index_.optimizer, *state.optimizer, "optimizer");
+    if (state.replicas != nullptr) write_replicas(*state.replicas);
+    if (state.noise != nullptr) write_all(index_.noise, *state.noise, "noise meter");
+  }
+
+  void release() override { segment_.clear(); }
+
+ private:
+  futures::Mapping map(int copy) { return segment_.map(copy * index_.bytes, index_.bytes); }
+
+  /// It hands the segment's memory back as it goes, so that the state is not held twice.
+  TensorMap take_mean(Part part) {
+    std::vector<futures::Mapping> mappings;
+    mappings.reserve(index_.copies);
+    for (int copy = 0; copy < index_.copies; ++copy) mappings.push_back(map(copy));
+    TensorMap tensors;
+    for (const auto& [spec, offset] : part) {
+      Copies copies;
+      for (const futures::Mapping& mapping : mappings) copies.push_back(mapping.data() + offset);
+      const HostTensor& mean = tensors[spec.name] = mean_of(spec, copies);
+      for (int copy = 0; copy < index_.copies; ++copy) {
+        segment_.clear(copy * index_.bytes + offset, mean.data.size());
+      }
+    }
+    return tensors;
+  }
+
+  void write_all(Part part, const TensorMap& tensors, std::string_view what) {
+    require_match(part, tensors, what);
+    for (int copy = 0; copy < index_.copies; ++copy) place(part, tensors, map(copy));
+  }
+
+  void write_replicas(const std::vector<TensorMap>& replicas) {
+    for (const TensorMap& local : replicas) require_match(index_.local, local, "replica");
+    if (std::ssize(replicas) == index_.copies) {
+      for (int copy = 0; copy < index_.copies; ++copy)
+        place(index_.local, replicas[copy], map(copy));
+      return;
+    }
+    for (const replica::Placement& placement : index_.local) {
+      const std::string& name = placement.tensor.name;
+      if (!name.starts_with(replica::sync_prefix)) continue;
+      Copies copies;
+      for (const TensorMap& local : replicas) copies.push_back(local.at(name).data.data());
+      write_all({&placement, 1}, {{name, mean_of(placement.tensor, copies)}}, "strategy");
     }
   }
-  return tensors;
-}
 
-std::vector<TensorMap> SnapshotSegment::read_replicas() {
-  std::vector<TensorMap> replicas(index_.own.empty() ? 0 : index_.copies);
-  for (int copy = 0; copy < std::ssize(replicas); ++copy) {
-    replicas[copy] = read_copy(index_.own, map(copy));
-  }
-  return replicas;
-}
+  futures::SharedSegment& segment_;
+  replica::SnapshotIndex index_;
+};
 
-void SnapshotSegment::write_all(Part part, const TensorMap& tensors, std::string_view what) {
-  require_match(part, tensors, what);
-  for (int copy = 0; copy < index_.copies; ++copy) place(part, tensors, map(copy));
-}
+}  // namespace
 
-void SnapshotSegment::write_replicas(const std::vector<TensorMap>& replicas) {
-  for (const TensorMap& own : replicas) require_match(index_.own, own, "replica");
-  if (std::ssize(replicas) == index_.copies) {
-    for (int copy = 0; copy < index_.copies; ++copy) place(index_.own, replicas[copy], map(copy));
-    return;
-  }
-  std::vector<rpc::Placement> arrays;
-  TensorMap means;
-  for (const rpc::Placement& placement : index_.own) {
-    const std::string& name = placement.tensor.name;
-    if (!name.starts_with(rpc::sync_prefix)) continue;
-    Copies copies;
-    for (const TensorMap& own : replicas) copies.push_back(own.at(name).data.data());
-    means[name] = mean_of(placement.tensor, copies);
-    arrays.push_back(placement);
-  }
-  write_all(arrays, means, "strategy");
+std::unique_ptr<SnapshotTransport> shared_snapshot(futures::SharedSegment& segment) {
+  return std::make_unique<SharedSnapshot>(segment);
 }
 
 }  // namespace lockstep

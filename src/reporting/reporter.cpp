@@ -1,7 +1,5 @@
 #include "src/reporting/reporter.hpp"
 
-#include "src/coordinator/sync/sync_options.hpp"
-
 namespace lockstep {
 namespace {
 
@@ -17,12 +15,11 @@ Trainer::Fields fields_of(const StepReport& report, const Trainer::Fields::value
 
 }  // namespace
 
-Reporter::Reporter(const TrainerOptions& options, const CoordinatorOptions& coordinator,
-                   Callbacks& callbacks)
+Reporter::Reporter(const TrainerOptions& options, bool logs_staleness, Callbacks& callbacks)
     : log_(options.directory / "metrics.jsonl"),
       callbacks_(callbacks),
       several_steps_(options.steps.size() > 1),
-      asynchronous_(uses<Asynchronous>(coordinator)) {}
+      logs_staleness_(logs_staleness) {}
 
 void Reporter::operator()(const std::vector<ReplicaInfo>& started) {
   for (const auto& [rank, pid, device] : started) {
@@ -54,7 +51,7 @@ void Reporter::operator()(const UpdateReport& report) {
   Trainer::Fields fields = fields_of(report, {"epoch", report.epoch});
   fields.emplace_back("seconds", report.seconds);
   fields.emplace_back("exchanged_bytes", report.exchanged_bytes);
-  if (asynchronous_) fields.emplace_back("staleness", report.staleness);
+  if (logs_staleness_) fields.emplace_back("staleness", report.staleness);
   if (const std::optional<ScalingReport>& scaling = report.scaling) {
     fields.insert(fields.end(), {{"batch_count", scaling->batches},
                                  {"gain", scaling->gain},

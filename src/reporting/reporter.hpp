@@ -12,8 +12,7 @@ namespace lockstep {
 class Reporter {
  public:
   /// `callbacks` must outlive it.
-  Reporter(const TrainerOptions& options, const CoordinatorOptions& coordinator,
-           Callbacks& callbacks);
+  Reporter(const TrainerOptions& options, bool logs_staleness, Callbacks& callbacks);
 
   EventLog& log() { return log_; }
 
@@ -30,7 +29,7 @@ class Reporter {
   EventLog log_;
   Callbacks& callbacks_;
   bool several_steps_;
-  bool asynchronous_;
+  bool logs_staleness_;
 };
 
 }  // namespace lockstep

@@ -61,8 +61,6 @@ BatchJournal::BatchJournal(const TrainerOptions& options)
   require(choices_.contains(1), "{} has no batch size for update 1", replay_.string());
 }
 
-void BatchJournal::start() { rewrite(); }
-
 void BatchJournal::resume(const Checkpoint& checkpoint, std::int64_t update) {
   Choices saved{{1, batches_in(1)}};
   for (const auto& [from, batches] : section_of(checkpoint, journal_section)) {

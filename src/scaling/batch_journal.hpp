@@ -16,10 +16,10 @@ namespace lockstep {
 class BatchJournal {
  public:
   /// Throws `UsageError`, with the line, for a file to replay that is no journal. It writes nothing
-  /// before `start` or `resume`.
+  /// before `rewrite` or `resume`.
   explicit BatchJournal(const TrainerOptions& options);
 
-  void start();
+  void rewrite();
 
   /// The choices that the checkpoint has stand, and those after it come from the file. Throws
   /// `UsageError` if the file to replay has other ones up to `update`.
@@ -41,7 +41,6 @@ class BatchJournal {
     return std::prev(choices.upper_bound(update))->second;
   }
   void require_agreement(const Choices& saved, std::int64_t update) const;
-  void rewrite();
 
   std::filesystem::path path_;
   std::filesystem::path replay_;

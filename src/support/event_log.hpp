@@ -9,8 +9,8 @@
 
 namespace lockstep {
 
-/// `metrics.jsonl`: one JSON object a line, only ever appended to. Any thread may write. It holds a
-/// lock on the file, which keeps a second run out of the directory.
+/// A file with one JSON object a line, which is only ever appended to. Any thread may write. It
+/// holds a lock on the file, which keeps a second run out of the directory.
 class EventLog {
  public:
   explicit EventLog(std::filesystem::path path);

@@ -1,4 +1,4 @@
-#include "lockstep/files.hpp"
+#include "src/support/files.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -7,7 +7,6 @@
 #include <cstdio>
 
 #include "lockstep/error.hpp"
-#include "src/support/files.hpp"
 
 namespace lockstep {
 namespace {

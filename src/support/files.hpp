@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "futures/file_descriptor.hpp"
-#include "lockstep/bytes.hpp"
+#include "lockstep/files.hpp"
 
-/// The parts of files.cpp that the rest of the library uses too.
+/// What the library needs beyond the public functions.
 namespace lockstep {
 
 /// Ends the name of a file or directory that is still being written, or is being removed.

@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
-#include <string_view>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "lockstep/error.hpp"
 
@@ -21,6 +23,13 @@ template <class T>
 void require_at_least(std::string_view name, T value, int least) {
   require(std::isfinite(value) && value >= static_cast<T>(least), "{} must be at least {}, not {}",
           name, least, value);
+}
+
+/// For a `kind` of extension, of which the model has those that are `known`.
+inline void require_extension(std::string_view kind, const std::string& name,
+                              const std::vector<std::string>& known) {
+  require(std::ranges::count(known, name) > 0, "the model has no {} named '{}'; it has [{}]", kind,
+          name, fmt::join(known, ", "));
 }
 
 }  // namespace lockstep

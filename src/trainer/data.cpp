@@ -69,6 +69,7 @@ std::span<const std::size_t> SampleBatches::samples(std::int64_t epoch, std::int
   return cuts_[index];
 }
 
+/// Checkpoints hold the descriptions of this file as they are, so none may change.
 std::string SampleBatches::describe_order() const {
   return fmt::format("{} samples {}", order_.size(),
                      seed_ ? fmt::format("with seed {}", *seed_) : "in order");

@@ -42,7 +42,7 @@ void require_finite(std::int64_t update, const Checkpoint& checkpoint,
   }
   for (const TensorMap& own : checkpoint.replicas) {
     for (const auto& [name, tensor] : own) {
-      if (name.starts_with(rpc::sync_prefix)) check(name, tensor);
+      if (name.starts_with(replica::sync_prefix)) check(name, tensor);
     }
   }
 }

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "src/coordinator/parameter_groups.hpp"
-#include "src/coordinator/sync/sync_options.hpp"
+#include "src/coordinator/sync/driver.hpp"
 #include "src/support/require.hpp"
 
 namespace lockstep {
@@ -67,37 +67,37 @@ void settle_scaling(TrainerOptions& options, const CoordinatorOptions& coordinat
   if (!rule.factor) rule = adam ? lr_scaling::adamscale() : lr_scaling::adascale();
 }
 
-std::string describe_scaling(const BatchScaling& scaling) {
-  if (!scaling.rule.factor) return "";
-  const bool chosen = scaling.max_batches > 0 || !scaling.replay.empty();
-  return fmt::format("{} from {} batches{}", scaling.rule.name, scaling.base_batches,
-                     chosen ? ", with a journal of sizes" : "");
-}
-
-std::string describe_step(const Step& step) {
-  if (step.objective.empty() && step.groups.empty() && step.every == 1) return "plain";
-  return fmt::format("'{}' on [{}] every {}", step.objective, fmt::join(step.groups, ", "),
-                     step.every);
-}
-
 /// All but its curve, which cannot be compared.
-std::string describe_schedule(const Schedule& schedule) {
-  constexpr std::array units{"per update", "per batch", "per epoch", "by hand"};
-  std::string text = units.at(static_cast<std::size_t>(schedule.per));
-  if (!schedule.plateau) return text;
-  const auto [factor, patience, threshold, cooldown, floor] = *schedule.plateau;
-  return fmt::format("{}, plateau factor={} patience={} threshold={} cooldown={} floor={}", text,
-                     factor, patience, threshold, cooldown, floor);
+void add_schedule(const std::string& name, const Schedule& schedule, Properties& fields) {
+  constexpr std::array units{"update", "batch", "epoch", "hand"};
+  fields[name + ".per"] = units.at(static_cast<std::size_t>(schedule.per));
+  if (!schedule.plateau) return;
+  fields[name + ".plateau.factor"] = fmt::to_string(schedule.plateau->factor);
+  fields[name + ".plateau.patience"] = fmt::to_string(schedule.plateau->patience);
+  fields[name + ".plateau.threshold"] = fmt::to_string(schedule.plateau->threshold);
+  fields[name + ".plateau.cooldown"] = fmt::to_string(schedule.plateau->cooldown);
+  fields[name + ".plateau.floor"] = fmt::to_string(schedule.plateau->floor);
+}
+
+void add_steps(const std::vector<Step>& steps, Properties& fields) {
+  if (steps.size() == 1 && steps[0].objective.empty() && steps[0].groups.empty()) return;
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const std::string name = fmt::format("steps.{}", i + 1);
+    fields[name + ".objective"] = steps[i].objective;
+    fields[name + ".groups"] = fmt::to_string(fmt::join(steps[i].groups, ", "));
+    fields[name + ".every"] = fmt::to_string(steps[i].every);
+  }
 }
 
 }  // namespace
 
 void check_sync(const TrainerOptions& options, const Coordinator& replicas) {
-  if (uses<Asynchronous>(replicas.options())) {
+  const SyncDriver sync = SyncDriver::of(replicas.options());
+  if (sync.overlaps_updates) {
     require(options.steps.size() == 1,
             "asynchronous training cannot take several steps an update, since a step would not see "
             "the weights that the one before has left");
-  } else if (!uses<AllReduce>(replicas.options())) {
+  } else if (sync.local_weights) {
     const auto count = std::ssize(replicas.replicas());
     require(count <= options.batches_per_update,
             "{} replicas that step by themselves need at least {} batches an update, not {}; one "
@@ -123,33 +123,28 @@ TrainerOptions checked(TrainerOptions options, const Coordinator& replicas) {
   return options;
 }
 
-Properties settings_of(const TrainerOptions& options, const DataSource& data) {
-  Properties settings = options.settings;
-  const auto note = [&settings](const std::string& name, const std::string& value,
-                                const char* unless) {
-    if (value != unless) settings[name] = value;
-  };
-  note("batches_per_update", std::to_string(options.batches_per_update), "");
-  note("the scaling", describe_scaling(options.scaling), "");
-  note("the batches", data.description(), "");
-
-  std::vector<std::string> steps;
-  steps.reserve(options.steps.size());
-  for (const Step& step : options.steps) steps.push_back(describe_step(step));
-  note("the steps", fmt::to_string(fmt::join(steps, ", ")), "plain");
-  note("the schedule", describe_schedule(options.schedule), "per update");
+Properties trainer_fields(const TrainerOptions& options, const DataSource& data) {
+  Properties fields;
+  if (!data.description().empty()) fields["data"] = data.description();
+  add_steps(options.steps, fields);
+  if (options.schedule.per != Per::update || options.schedule.plateau)
+    add_schedule("schedule", options.schedule, fields);
   for (const auto& [group, schedule] : options.group_schedules) {
-    note("the schedule of " + group, describe_schedule(schedule), "");
+    add_schedule(fmt::format("groups.{}.schedule", group), schedule, fields);
   }
-
-  const Monitor& monitor = options.monitor;
-  note(
-      "the monitored value",
-      fmt::format("the {} {}{}", monitor.maximize ? "highest" : "lowest",
-                  monitor.metric.empty() ? "mean loss" : monitor.metric,
-                  options.validated_weights == Weights::averaged ? " of the averaged weights" : ""),
-      "the lowest mean loss");
-  return settings;
+  if (const BatchScaling& scaling = options.scaling; scaling.rule.factor) {
+    fields["scaling.rule"] = scaling.rule.name;
+    fields["scaling.base_batches"] = fmt::to_string(scaling.base_batches);
+    fields["scaling.journal"] = fmt::to_string(scaling.max_batches > 0 || !scaling.replay.empty());
+  }
+  const bool averaged = options.validated_weights == Weights::averaged;
+  if (const Monitor& monitor = options.monitor;
+      monitor.maximize || !monitor.metric.empty() || averaged) {
+    fields["monitor.metric"] = monitor.metric;
+    fields["monitor.best"] = monitor.maximize ? "highest" : "lowest";
+    fields["monitor.weights"] = averaged ? "averaged" : "current";
+  }
+  return fields;
 }
 
 }  // namespace lockstep

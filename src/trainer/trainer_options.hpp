@@ -10,7 +10,8 @@ TrainerOptions checked(TrainerOptions options, const Coordinator& replicas);
 /// The part of that which a resize can upset.
 void check_sync(const TrainerOptions& options, const Coordinator& replicas);
 
-/// What of the options and the data defines the experiment. A default is left out.
-Properties settings_of(const TrainerOptions& options, const DataSource& data);
+/// The section "trainer": what of the options and the data defines the experiment. A default is
+/// left out.
+Properties trainer_fields(const TrainerOptions& options, const DataSource& data);
 
 }  // namespace lockstep

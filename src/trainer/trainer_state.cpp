@@ -5,14 +5,14 @@
 namespace lockstep {
 
 TrainerState TrainerState::from(const Checkpoint& checkpoint) {
-  auto progress = read_section<TrainerState>(checkpoint, "progress");
-  require(progress.update >= 0 && progress.next.epoch >= 1 && progress.next.batch >= 0,
+  auto state = read_section<TrainerState>(checkpoint, "progress");
+  require(state.update >= 0 && state.next.epoch >= 1 && state.next.batch >= 0,
           "the checkpoint's place in the data makes no sense");
   for (const auto& [update, score] : section_of(checkpoint, "best")) {
-    progress.best.emplace(number_in<double>("best", "score", score),
-                          number_in<std::int64_t>("best", "update", update));
+    state.best.emplace(number_in<double>("best", "score", score),
+                       number_in<std::int64_t>("best", "update", update));
   }
-  return progress;
+  return state;
 }
 
 void TrainerState::save(Checkpoint& checkpoint) const {

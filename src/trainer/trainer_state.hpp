@@ -53,6 +53,10 @@ struct TrainerState {
   std::int64_t validations_without_gain = 0;
   std::int64_t skipped_batches = 0;
   std::set<std::pair<double, std::int64_t>> best;  ///< Scores with their updates.
+
+  // These two are in a snapshot, but not in a checkpoint.
+  bool unsaved = false;  ///< Whether anything has changed since the last checkpoint.
+  bool training_started = false;
 };
 
 }  // namespace lockstep

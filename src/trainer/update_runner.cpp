@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "src/coordinator/sync/sync_options.hpp"
 #include "src/support/require.hpp"
 #include "src/trainer/divergence.hpp"
 
@@ -14,22 +13,25 @@ constexpr const char* advice =
 
 }  // namespace
 
-UpdateRunner::UpdateRunner(Coordinator& replicas, DataSource& data, const TrainerOptions& options,
-                           Reporter& report, Plan plan)
-    : replicas_(replicas),
-      data_(data),
-      options_(options),
-      report_(report),
-      plan_(std::move(plan)) {}
+Timing UpdateRunner::Ended::timing(std::int64_t replicas) const {
+  const auto samples = static_cast<double>(steps.front().batches.sample_size);
+  const double each = batches > 0 ? samples / static_cast<double>(batches) : 0;
+  return {{static_cast<int>(replicas), static_cast<int>(batches), each}, seconds, sync_seconds};
+}
+
+std::int64_t UpdateRunner::batch_count(std::int64_t update, DataPosition from) const {
+  const std::int64_t left = run_.data.batch_count(from.epoch) - from.batch;
+  return std::min<std::int64_t>(run_.batch_sizes.batches_in(update), left);
+}
 
 void UpdateRunner::try_largest_batch() {
-  if (options_.on_out_of_memory == OnOutOfMemory::skip) return;
-  const std::optional<Batch> largest = data_.largest_batch();
+  if (run_.options.on_out_of_memory == OnOutOfMemory::skip) return;
+  const std::optional<Batch> largest = run_.data.largest_batch();
   if (!largest) return;
-  // An asynchronous step goes whole to one replica, and to each in turn.
+  // Where updates overlap, a step goes whole to one replica, and to each in turn.
   const std::size_t count = replicas_.replicas().size();
-  const std::size_t at_once = uses<Asynchronous>(replicas_.options()) ? 1 : count;
-  for (const Step& step : options_.steps) {
+  const std::size_t at_once = run_.overlaps_updates ? 1 : count;
+  for (const Step& step : run_.options.steps) {
     for (std::size_t tried = 0; tried < count; tried += at_once) {
       try {
         replicas_.step(std::vector(at_once, *largest), step.objective);
@@ -44,31 +46,31 @@ void UpdateRunner::try_largest_batch() {
 
 UpdateRunner::Begun UpdateRunner::begin(std::int64_t update, DataPosition from,
                                         const UpdateOptions& factors) {
-  if (underway_.empty()) counted_until_ = Clock::now();
+  if (in_flight_.empty()) counted_until_ = Clock::now();
   const bool ready =
       prefetched_ && prefetched_->from == from && replicas_.holds(*prefetched_->prepared);
-  Update made{ready ? std::move(*prefetched_) : load_from(update, from)};
+  Update made{ready ? std::move(*prefetched_) : fetch(update, from)};
   prefetched_.reset();
 
-  Begun begun{.next = made.load.next};
-  for (const Step& step : options_.steps) {
+  Begun begun{.next = made.data.next};
+  for (const Step& step : run_.options.steps) {
     if (update % step.every != 0) continue;
-    SentStep sent = send(made.load, step, factors);
-    if (uses<Asynchronous>(replicas_.options())) {
+    SentStep sent = send(made.data, step, factors);
+    if (run_.overlaps_updates) {
       made.unanswered = std::move(sent);
     } else if (receive(made, std::move(sent)) != UpdateOutcome::applied) {
       continue;
     }
     begun.applied.push_back(&step);
   }
-  begun.batches = std::ssize(made.load.batches);
-  underway_.push_back(std::move(made));
+  begun.batches = std::ssize(made.data.batches);
+  in_flight_.push_back(std::move(made));
   return begun;
 }
 
 std::optional<UpdateRunner::Ended> UpdateRunner::take_ended(bool wait) {
-  if (underway_.empty()) return std::nullopt;
-  Update& oldest = underway_.front();
+  if (in_flight_.empty()) return std::nullopt;
+  Update& oldest = in_flight_.front();
   if (oldest.unanswered) {
     if (!wait && !oldest.unanswered->update.ready()) return std::nullopt;
     receive(oldest, std::move(*oldest.unanswered));
@@ -76,37 +78,38 @@ std::optional<UpdateRunner::Ended> UpdateRunner::take_ended(bool wait) {
   const Clock::time_point now = Clock::now();
   const std::chrono::duration<double> seconds = now - std::exchange(counted_until_, now);
   Ended ended = std::move(oldest.ended);
-  ended.next = oldest.load.next;
-  ended.batches = std::ssize(oldest.load.batches);
-  ended.skipped_batches = oldest.load.skipped;
+  ended.next = oldest.data.next;
+  ended.batches = std::ssize(oldest.data.batches);
+  ended.skipped_batches = oldest.data.skipped;
   ended.seconds = seconds.count();
-  underway_.pop_front();
+  in_flight_.pop_front();
   return ended;
 }
 
-UpdateRunner::SentStep UpdateRunner::send(Load& load, const Step& step, UpdateOptions options) {
+UpdateRunner::SentStep UpdateRunner::send(UpdateData& data, const Step& step,
+                                          UpdateOptions options) {
   options.groups = step.groups;
-  if (!load.prepared) load.prepared = replicas_.prepare_batches(load.batches);
+  if (!data.prepared) data.prepared = replicas_.prepare_batches(data.batches);
   SentStep sent{&step, options,
-                replicas_.forward(*std::exchange(load.prepared, {}), step.objective),
+                replicas_.forward(*std::exchange(data.prepared, {}), step.objective),
                 replicas_.update_async(options)};
   // The replicas are busy now, which is the time to build their next batches.
-  if (!prefetched_ && !plan_.ends_with(load.update, load.next)) {
-    prefetched_ = load_from(load.update + 1, load.next);
+  if (!prefetched_ && !run_.limit_at(data.update, data.next)) {
+    prefetched_ = fetch(data.update + 1, data.next);
   }
   return sent;
 }
 
 UpdateOutcome UpdateRunner::receive(Update& update, SentStep sent) {
-  BatchResult batches = forward_with_retries(update.load, sent);
+  BatchResult batches = forward_with_retries(update.data, sent);
   UpdateResult result = sent.update.get();
-  require_finite(update.load.update, result, replicas_.options());
+  require_finite(update.data.update, result, replicas_.options());
   batches.metrics.merge(result.metrics);
   update.ended.applied = result.outcome == UpdateOutcome::applied;
   update.ended.sync_seconds = result.sync_seconds;
   update.ended.norms = result.norms;
-  update.ended.steps.push_back({.update = update.load.update,
-                                .epoch = update.load.from.epoch,
+  update.ended.steps.push_back({.update = update.data.update,
+                                .epoch = update.data.from.epoch,
                                 .objective = sent.step->objective,
                                 .batches = std::move(batches),
                                 .lr = result.lr,
@@ -118,8 +121,8 @@ UpdateOutcome UpdateRunner::receive(Update& update, SentStep sent) {
   return result.outcome;
 }
 
-BatchResult UpdateRunner::forward_with_retries(Load& load, SentStep& sent) {
-  std::vector<bool> retried(load.batches.size());
+BatchResult UpdateRunner::forward_with_retries(UpdateData& data, SentStep& sent) {
+  std::vector<bool> retried(data.batches.size());
   while (true) {
     try {
       return sent.forward.get();
@@ -128,35 +131,35 @@ BatchResult UpdateRunner::forward_with_retries(Load& load, SentStep& sent) {
       // unless other updates have begun meanwhile.
       const std::size_t index = error.batch();
       const bool again = retried[index];
-      if (again && options_.on_out_of_memory == OnOutOfMemory::stop) {
+      if (again && run_.options.on_out_of_memory == OnOutOfMemory::stop) {
         throw Error(
             fmt::format("update {} failed twice: {}; {}, or skip such batches (--on-oom skip)",
-                        load.update, error.what(), advice));
+                        data.update, error.what(), advice));
       }
-      report_(OutOfMemoryReport{error.rank(), error.what(), load.update, again});
+      run_.report(OutOfMemoryReport{error.rank(), error.what(), data.update, again});
       retried[index] = true;
       if (again) {
-        load.batches.erase(load.batches.begin() + index);
+        data.batches.erase(data.batches.begin() + index);
         retried.erase(retried.begin() + index);
-        ++load.skipped;
+        ++data.skipped;
       }
     }
-    sent = send(load, *sent.step, sent.options);
+    sent = send(data, *sent.step, sent.options);
   }
 }
 
-UpdateRunner::Load UpdateRunner::load_from(std::int64_t update, DataPosition from) {
+UpdateRunner::UpdateData UpdateRunner::fetch(std::int64_t update, DataPosition from) {
   const Profiler::Scope timed(replicas_.options().profiler, "data");
-  const std::int64_t count = data_.batch_count(from.epoch);
+  const std::int64_t count = run_.data.batch_count(from.epoch);
   require(from.batch < count, "epoch {} of the training data has no batch {}", from.epoch,
           from.batch);
-  const std::int64_t end = std::min(count, from.batch + plan_.most_batches(update));
-  Load load{update, from,
-            end < count ? DataPosition{from.epoch, end} : DataPosition{from.epoch + 1, 0}};
+  const std::int64_t end = from.batch + batch_count(update, from);
+  UpdateData data{update, from,
+                  end < count ? DataPosition{from.epoch, end} : DataPosition{from.epoch + 1, 0}};
   for (std::int64_t i = from.batch; i < end; ++i)
-    load.batches.push_back(data_.batch(from.epoch, i));
-  load.prepared = replicas_.prepare_batches(load.batches);
-  return load;
+    data.batches.push_back(run_.data.batch(from.epoch, i));
+  data.prepared = replicas_.prepare_batches(data.batches);
+  return data;
 }
 
 }  // namespace lockstep

@@ -2,13 +2,10 @@
 
 #include <chrono>
 #include <deque>
-#include <functional>
 #include <optional>
 #include <vector>
 
-#include "lockstep/trainer.hpp"
-#include "src/reporting/reporter.hpp"
-#include "src/trainer/trainer_state.hpp"
+#include "src/trainer/run.hpp"
 
 namespace lockstep {
 
@@ -24,6 +21,8 @@ class UpdateRunner {
   };
 
   struct Ended {
+    [[nodiscard]] Timing timing(std::int64_t replicas) const;
+
     std::vector<StepReport> steps;
     DataPosition next;
     std::int64_t batches = 0;
@@ -34,40 +33,34 @@ class UpdateRunner {
     std::optional<GradientNorms> norms;
   };
 
-  /// What the run will ask for.
-  struct Plan {
-    std::function<int(std::int64_t update)> most_batches;
-    /// Whether it ends with this update, after which the data stands at `next`.
-    std::function<bool(std::int64_t update, DataPosition next)> ends_with;
-  };
+  explicit UpdateRunner(Run& run) : run_(run), replicas_(run.replicas) {}
 
-  /// The first four must outlive it.
-  UpdateRunner(Coordinator& replicas, DataSource& data, const TrainerOptions& options,
-               Reporter& report, Plan plan);
+  /// How many batches `update` takes, if the data is at `from`.
+  [[nodiscard]] std::int64_t batch_count(std::int64_t update, DataPosition from) const;
 
   /// Runs the data source's largest batch on every replica, and drops the gradient.
   void try_largest_batch();
 
-  /// Makes `update`, on the batches from `from` on and with the schedules' `factors`. Under
-  /// `Asynchronous` it only sends it, and takes it as applied. This and the next throw `Error` if a
-  /// gradient is not finite.
+  /// Makes `update`, on the batches from `from` on and with the schedules' `factors`. Where
+  /// updates overlap it only sends it, and takes it as applied. This and the next throw `Error` if
+  /// a gradient is not finite.
   Begun begin(std::int64_t update, DataPosition from, const UpdateOptions& factors);
 
   /// The oldest update that has not been taken yet, if it has ended or `wait` is set.
   std::optional<Ended> take_ended(bool wait);
 
-  [[nodiscard]] std::optional<std::int64_t> oldest_underway() const {
-    return underway_.empty() ? std::nullopt : std::optional(underway_.front().load.update);
+  [[nodiscard]] std::optional<std::int64_t> oldest_in_flight() const {
+    return in_flight_.empty() ? std::nullopt : std::optional(in_flight_.front().data.update);
   }
 
   /// After the replicas have been lost.
-  void forget_updates() { underway_.clear(); }
+  void forget_updates() { in_flight_.clear(); }
 
  private:
   using Clock = std::chrono::steady_clock;
 
   /// One update's batches, and where the data stands before and after them.
-  struct Load {
+  struct UpdateData {
     std::int64_t update = 0;
     DataPosition from;
     DataPosition next;
@@ -84,23 +77,20 @@ class UpdateRunner {
   };
 
   struct Update {
-    Load load;
+    UpdateData data;
     Ended ended;  ///< As far as it is known.
     std::optional<SentStep> unanswered;
   };
 
-  Load load_from(std::int64_t update, DataPosition from);
-  SentStep send(Load& load, const Step& step, UpdateOptions options);
+  UpdateData fetch(std::int64_t update, DataPosition from);
+  SentStep send(UpdateData& data, const Step& step, UpdateOptions options);
   UpdateOutcome receive(Update& update, SentStep sent);
-  BatchResult forward_with_retries(Load& load, SentStep& sent);
+  BatchResult forward_with_retries(UpdateData& data, SentStep& sent);
 
+  Run& run_;
   Coordinator& replicas_;
-  DataSource& data_;
-  const TrainerOptions& options_;
-  Reporter& report_;
-  Plan plan_;
-  std::optional<Load> prefetched_;
-  std::deque<Update> underway_;
+  std::optional<UpdateData> prefetched_;
+  std::deque<Update> in_flight_;
   Clock::time_point counted_until_;  ///< What came before is in no later update's seconds.
 };
 

@@ -124,7 +124,7 @@ TEST(ProcessPool, SharesSegmentsAndNoOtherDescriptor) {
   const futures::FileDescriptor leaky(::fcntl(STDERR_FILENO, F_DUPFD, 100), "copy stderr");
   futures::SharedSegment segment("test");
   futures::PoolOptions options = workers(3);
-  options.segments = {&segment};
+  options.host = futures::local_host({}, {&segment});
   ProcessPool pool(options);
   pool.call_all(Sign{}).get();
   const futures::Mapping mapping = segment.map(0, 4);
@@ -232,9 +232,9 @@ TEST(ProcessPool, FailsWhatIsPendingWhenItIsDestroyed) {
 
 TEST(ProcessPool, NamesAProgramThatIsMissingOrDoesNotServe) {
   futures::PoolOptions options = workers(1);
-  options.program = "/no/such/program";
+  options.host = futures::local_host("/no/such/program");
   EXPECT_THAT([&] { const ProcessPool pool(options); }, fails_with<Error>("/no/such/program"));
-  options.program = "true";
+  options.host = futures::local_host("true");
   EXPECT_THAT([&] { ProcessPool(options).call(0, Append{}).get(); },
               fails_with<ReplicaLost>("serve_if_replica"));
 }
@@ -246,6 +246,27 @@ TEST(ProcessPool, DoesNotSpawnFromAWorkerThatForgotToServe) {
   options.workers[0].environment[forget_to_serve] = "1";
   EXPECT_THAT([&] { ProcessPool(options).call(0, Append{}).get(); },
               fails_with<ReplicaLost>("exited with code 42"));
+}
+
+TEST(ProcessPool, ReachesItsWorkersThroughTheHostAlone) {
+  struct Relay : futures::Host {
+    Started start(int rank, const futures::Environment& environment) override {
+      calls += "start ";
+      return local->start(rank, environment);
+    }
+    void abort() override {
+      calls += "abort ";
+      local->abort();
+    }
+    std::shared_ptr<Host> local = futures::local_host();
+    std::string calls;
+  };
+  const auto relay = std::make_shared<Relay>();
+  futures::PoolOptions options = workers(2);
+  options.host = relay;
+  EXPECT_THAT([&] { ProcessPool(options).call_all(Meet{Fault::crashes}).get(); },
+              fails_with<ReplicaLost>("replica 1"));
+  EXPECT_EQ(relay->calls, "start start abort ");
 }
 
 TEST(ProcessPool, RefusesARankThatIsNotThere) {
@@ -260,7 +281,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   using namespace lockstep;
   if (std::getenv(test::forget_to_serve) != nullptr) {
     futures::PoolOptions options = test::workers(1);
-    options.program = "true";
+    options.host = futures::local_host("true");
     const auto spawn = [&] { const futures::ProcessPool pool(options); };
     return testing::Matches(test::fails_with<UsageError>("serve_if_replica"))(spawn) ? 42 : 1;
   }

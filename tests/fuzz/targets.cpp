@@ -96,7 +96,7 @@ int receive(ByteView input) {
 /// Both ends of the socket get the same bytes.
 bool frames(ByteView input) {
   return serve<rpc::Init, rpc::Join, rpc::PrepareBatch, rpc::Update, rpc::LoadCheckpoint>(input) +
-             receive<rpc::ForwardReply, rpc::SnapshotIndex, Machine>(input) >
+             receive<rpc::ForwardReply, replica::SnapshotIndex, Machine>(input) >
          0;
 }
 

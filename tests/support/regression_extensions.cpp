@@ -2,6 +2,7 @@
 
 #include <array>
 #include <csignal>
+#include <fstream>
 #include <future>
 
 #include "futures/wire.hpp"
@@ -99,6 +100,17 @@ Extensions regression_extensions(const std::string& config, const ModelMemory& m
                     {"stray", [](SyncRound& round) { round.average(round.weights() + 1); }}};
   all.calls["greet"] = [](ByteView arguments, Peers& peers) {
     return futures::encode(std::string(text_of(arguments)) + std::to_string(peers.rank()));
+  };
+  // Its argument is a file, and each time that the replica finds a mark in it, it takes one and
+  // dies.
+  all.calls["risky"] = [](ByteView arguments, Peers& /*peers*/) {
+    const std::filesystem::path fuse = text_of(arguments);
+    std::ofstream(fuse.string() + ".calls", std::ios::app) << '.';
+    if (exists(fuse) && file_size(fuse) > 0) {
+      resize_file(fuse, file_size(fuse) - 1);
+      std::raise(SIGKILL);
+    }
+    return Bytes(arguments.begin(), arguments.end());
   };
   all.calls["tail"] = [&memory, device](ByteView /*arguments*/, Peers& /*peers*/) {
     return HostTensor::of(device.fetch(memory.parameters[2], tail_size)).data;

@@ -26,8 +26,8 @@ struct BareReplica::Parts {
 
   futures::SharedSegment flag_segment{"abort"};
   futures::SharedSegment snapshot{"snapshot"};
-  futures::AbortFlag abort_flag{flag_segment};
-  replica::SharedArena shared{futures::SharedSegment("exchange")};
+  futures::SharedAbortFlag abort_flag{flag_segment};
+  replica::SegmentMemory shared{futures::SharedSegment("exchange")};
   replica::ProcessGroup group;
   std::shared_ptr<replica::cuda::CudaDevice> device =
       std::make_shared<replica::cuda::CudaDevice>(0);
@@ -37,7 +37,7 @@ struct BareReplica::Parts {
 
 BareReplica::BareReplica(std::unique_ptr<Model> model, int ranks)
     : parts_(std::make_unique<Parts>(std::move(model), ranks)) {
-  parts_->replica.load_checkpoint({.model = true});
+  parts_->replica.load_checkpoint({.parts = {.model = true}});
 }
 
 BareReplica::~BareReplica() = default;

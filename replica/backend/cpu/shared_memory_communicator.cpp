@@ -6,7 +6,7 @@ namespace lockstep::replica::cpu {
 
 SharedMemoryCommunicator::SharedMemoryCommunicator(const ProcessGroup& group)
     : Communicator(group),
-      clocks_(as<Clock>(group.shared->allocate(size() * sizeof(Clock))), size()) {}
+      counters_(as<Counters>(group.shared->allocate(size() * sizeof(Counters))), size()) {}
 
 std::byte* SharedMemoryCommunicator::allocate_replicated(std::size_t bytes) {
   return group().shared->allocate(bytes);
@@ -15,7 +15,7 @@ std::byte* SharedMemoryCommunicator::allocate_replicated(std::size_t bytes) {
 Communicator::Gather SharedMemoryCommunicator::start_gather(
     std::span<const Contribution> contributions) {
   count_traffic(contributions);
-  return clocks_[rank()].gathers.advance();
+  return counters_[rank()].gathers.advance();
 }
 
 float* SharedMemoryCommunicator::add_exchange_buffer(std::size_t elements) {
@@ -25,11 +25,11 @@ float* SharedMemoryCommunicator::add_exchange_buffer(std::size_t elements) {
 
 bool SharedMemoryCommunicator::offers_are_in() const {
   return std::ranges::all_of(
-      clocks_, [this](const Clock& clock) { return clock.offers.reached(exchanges_ + 1); });
+      counters_, [this](const Counters& each) { return each.offers.reached(exchanges_ + 1); });
 }
 
 Received SharedMemoryCommunicator::exchange(std::span<const Transfer> transfers) {
-  wait_for_all(&Clock::offers, ++exchanges_);
+  wait_for_all(&Counters::offers, ++exchanges_);
   Received received;
   for (const auto& [from, to, buffer, elements] : transfers) {
     if (to != rank()) continue;
@@ -46,11 +46,11 @@ Received SharedMemoryCommunicator::reduce_scatter(std::span<const Range> shards)
   return exchange(transfers);
 }
 
-void SharedMemoryCommunicator::wait_for_all(SharedCounter Clock::* counter,
+void SharedMemoryCommunicator::wait_for_all(SharedCounter Counters::* counter,
                                             std::uint32_t target) const {
   const auto since = std::chrono::steady_clock::now();
   for (int peer = 0; peer < size(); ++peer) {
-    SharedCounter& theirs = clocks_[peer].*counter;
+    SharedCounter& theirs = counters_[peer].*counter;
     theirs.wait(group(), since,
                 [&] { return theirs.reached(target) ? std::nullopt : std::optional(peer); });
   }

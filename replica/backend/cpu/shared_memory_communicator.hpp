@@ -16,9 +16,9 @@ class SharedMemoryCommunicator final : public Communicator {
   std::byte* allocate_replicated(std::size_t bytes) override;
   void fence() override { all_gather({}); }
   Gather start_gather(std::span<const Contribution> contributions) override;
-  void await_gather(Gather gather) override { wait_for_all(&Clock::gathers, gather); }
+  void await_gather(Gather gather) override { wait_for_all(&Counters::gathers, gather); }
   float* add_exchange_buffer(std::size_t elements) override;
-  void offer() override { clocks_[rank()].offers.advance(); }
+  void offer() override { counters_[rank()].offers.advance(); }
   [[nodiscard]] bool offers_are_in() const override;
   Received exchange(std::span<const Transfer> transfers) override;
   Received reduce_scatter(std::span<const Range> shards) override;
@@ -27,7 +27,7 @@ class SharedMemoryCommunicator final : public Communicator {
 
  private:
   /// How far one rank has come. Only that rank writes here, so no lock can be left held by a kill.
-  struct alignas(64) Clock {
+  struct alignas(64) Counters {
     SharedCounter offers;
     SharedCounter gathers;
   };
@@ -38,9 +38,9 @@ class SharedMemoryCommunicator final : public Communicator {
     std::size_t elements;
   };
 
-  void wait_for_all(SharedCounter Clock::* counter, std::uint32_t target) const;
+  void wait_for_all(SharedCounter Counters::* counter, std::uint32_t target) const;
 
-  std::span<Clock> clocks_;
+  std::span<Counters> counters_;
   std::vector<BufferSet> buffers_;
   std::uint32_t exchanges_ = 0;
 };

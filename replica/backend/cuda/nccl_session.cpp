@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "replica/backend/device.hpp"
-#include "replica/calls/protocol.hpp"
 
 namespace lockstep::replica::cuda {
 namespace {
@@ -31,7 +30,7 @@ Bytes NcclSession::make_unique_id() {
 
 NcclSession::NcclSession(const ProcessGroup& group, const std::vector<Bytes>& unique_ids)
     : group_(group),
-      timeout_(std::max(group.timeout, rpc::least_start_up_time)),
+      timeout_(group.start_up_timeout),
       progress_(as<std::atomic<std::uint64_t>>(
                     group.shared->allocate(group.size * sizeof(std::uint64_t))),
                 group.size) {

@@ -30,7 +30,7 @@ class NcclSession {
   NcclSession& operator=(const NcclSession&) = delete;
   ~NcclSession() { abort(); }
 
-  /// From here on a wait may take the group's timeout, and no longer that of start-up.
+  /// From here on a wait may take the process group's timeout, and no longer that of start-up.
   void end_start_up() { timeout_ = group_.timeout; }
 
   /// Queues the operations as one group, and returns once they are on their stream. `operations`

@@ -1,34 +1,68 @@
 #include "src/coordinator/sync/driver.hpp"
-#include "src/coordinator/results.hpp"
+
+#include <array>
+#include <set>
+
+#include "src/support/require.hpp"
 
 namespace lockstep {
 namespace {
 
-class SharingDealer final : public Dealer {
- public:
-  Hand deal(futures::ProcessPool& pool, std::vector<Batch> batches) override {
-    Hand hand;
-    for (int rank = 0; rank < pool.size(); ++rank) {
-      const replica::Range share = rpc::share_of(rank, pool.size(), batches.size());
-      for (std::size_t i = share.begin; i < share.end; ++i) {
-        hand.ids.push_back(send(pool, rank, std::move(batches[i])));
-      }
-    }
-    return hand;
-  }
+SyncDriver periodic(const char* name, std::int64_t period, Properties fields = {}) {
+  require_at_least("the sync period", period, 1);
+  fields.insert({{"sync", name}, {"sync.period", fmt::to_string(period)}});
+  return {fields};
+}
 
-  Future<std::vector<rpc::ForwardReply>> forward(futures::ProcessPool& pool, Hand hand,
-                                                 const std::string& objective) override {
-    return pool.call_all(rpc::Forward{std::move(hand.ids), objective});
-  }
+SyncDriver driver_for(const AllReduce& /*strategy*/, const CoordinatorOptions& /*options*/) {
+  return {.local_weights = false};
+}
 
-  Future<UpdateResult> update(futures::ProcessPool& pool, const rpc::Update& request) override {
-    return pool.call_all(request).then(combine_updates);
+SyncDriver driver_for(const LocalSgd& strategy, const CoordinatorOptions& /*options*/) {
+  return periodic("local", strategy.period);
+}
+
+SyncDriver driver_for(const Gossip& strategy, const CoordinatorOptions& /*options*/) {
+  constexpr std::array graphs{"ring", "exponential", "complete"};
+  return periodic("gossip", strategy.period,
+                  {{"sync.graph", graphs.at(static_cast<std::size_t>(strategy.graph))},
+                   {"sync.overlap", fmt::to_string(strategy.overlap)}});
+}
+
+SyncDriver driver_for(const CustomSync& strategy, const CoordinatorOptions& /*options*/) {
+  std::set<std::string> names{"origin"};
+  for (const std::string& name : strategy.state) {
+    require(!name.empty() && name.find('.') == std::string::npos && names.insert(name).second,
+            "the sync rule '{}' cannot keep an array named '{}'; the names must differ from each "
+            "other and from 'origin', and have no dot",
+            strategy.rule, name);
   }
-};
+  Properties fields{{"sync.rule", strategy.rule},
+                    {"sync.state", fmt::to_string(fmt::join(strategy.state, ", "))}};
+  for (const auto& [name, value] : strategy.options)
+    fields["sync.options." + name] = fmt::to_string(value);
+  return periodic("custom", strategy.period, fields);
+}
 
 }  // namespace
 
-std::unique_ptr<Dealer> sharing_dealer() { return std::make_unique<SharingDealer>(); }
+SyncDriver SyncDriver::of(const CoordinatorOptions& options) {
+  SyncDriver driver =
+      std::visit([&](const auto& strategy) { return driver_for(strategy, options); }, options.sync);
+  // The premultiplier is no field: changing it is the way on after an overflow.
+  if (options.compression != Compression::none) {
+    driver.fields["compression"] = options.compression == Compression::fp16 ? "fp16" : "bf16";
+  }
+  require(std::isnormal(static_cast<float>(options.premultiplier)) && options.premultiplier > 0,
+          "the premultiplier must be above 0 and within a float's range, not {}",
+          options.premultiplier);
+  require(options.premultiplier == 1 || options.compression != Compression::none,
+          "a premultiplier only keeps a compressed exchange in range, and there is no compression");
+  require(
+      !options.measure_noise || (driver.fields.empty() && options.reduction == Reduction::ordered),
+      "measuring the noise needs each batch's own gradient at the same weights, which only the "
+      "ordered reduction keeps, with no other sync strategy and no compression");
+  return driver;
+}
 
 }  // namespace lockstep

@@ -1,56 +1,33 @@
 #pragma once
 
 #include <memory>
-#include <string>
-#include <vector>
 
-#include "futures/process_pool.hpp"
-#include "replica/calls/protocol.hpp"
+#include "lockstep/coordinator.hpp"
+#include "src/coordinator/sync/dispatcher.hpp"
 
 namespace lockstep {
 
-/// Takes the batches and the calls of updates to the replicas.
-class Dealer {
- public:
-  /// The batches of one step: those that are on a replica, or those that are not yet.
-  struct Hand {
-    std::vector<rpc::BatchId> ids;
-    std::vector<Batch> held;
-  };
+template <class Kind>
+std::unique_ptr<Dispatcher> make_dispatcher(futures::ProcessPool& pool, rpc::BatchId& last_id) {
+  return std::make_unique<Kind>(pool, last_id);
+}
 
-  virtual ~Dealer() = default;
+/// The coordinator's half of a sync strategy, and all that the coordinator and the trainer know of
+/// one. `replica::SyncStrategy` is the other half.
+struct SyncDriver {
+  /// Throws `UsageError`, with the reason, for values or combinations that make no sense.
+  static SyncDriver of(const CoordinatorOptions& options);
 
-  /// Runs `Model::prepare` on one replica, under an id that no pool of this dealer has had.
-  rpc::BatchId send(futures::ProcessPool& pool, int rank, Batch batch) {
-    // The reply is dropped: the replica throws the same error again where the batch is used.
-    pool.call(rank, rpc::PrepareBatch{std::move(batch), --last_id_});
-    return last_id_;
-  }
-
-  /// For a new pool.
-  virtual void start(int /*replicas*/) {}
-
-  virtual Hand deal(futures::ProcessPool& pool, std::vector<Batch> batches) = 0;
-
-  /// There is a reply for each rank.
-  virtual Future<std::vector<rpc::ForwardReply>> forward(futures::ProcessPool& pool, Hand hand,
-                                                         const std::string& objective) = 0;
-  virtual Future<UpdateResult> update(futures::ProcessPool& pool, const rpc::Update& request) = 0;
-
-  /// The replicas are about to drop the pending gradient.
-  virtual void abandon_update() {}
-
-  /// After this, a call on any replica sees the effect of all the updates sent so far.
-  virtual void settle() {}
-
- private:
-  rpc::BatchId last_id_ = 0;
+  /// For a checkpoint. They leave out the defaults, and what only affects timing.
+  Properties fields{};
+  /// Whether the replicas' weights differ, so that whatever reads them needs their mean.
+  bool local_weights = true;
+  /// Whether each update runs whole on one replica, so that several can be in flight.
+  bool overlaps_updates = false;
+  decltype(&make_dispatcher<Dispatcher>) dispatcher = make_dispatcher<Dispatcher>;
 };
 
-/// Gives each replica a share of each update.
-std::unique_ptr<Dealer> sharing_dealer();
-
-/// Gives each update to the replica that has been free for longest.
-std::unique_ptr<Dealer> turn_taking_dealer();
+/// In asynchronous.cpp. The strategies that keep the default dispatcher are in driver.cpp.
+SyncDriver driver_for(const Asynchronous& strategy, const CoordinatorOptions& options);
 
 }  // namespace lockstep

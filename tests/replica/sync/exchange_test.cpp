@@ -103,7 +103,7 @@ TEST_F(SyncOptions, ThatMakeNoSenseAreRefusedWithTheReason) {
 TEST_F(SyncOptions, DefineTheExperimentAndTheReplicasItsBits) {
   run("a", {.max_updates = 1}, {.sync = LocalSgd{2}, .replicas = 2});
   EXPECT_THAT([this] { run("a", {.max_updates = 2}, {.sync = LocalSgd{3}}); },
-              fails_with<UsageError>("sync was 'local every 2' and is now 'local every 3'"));
+              fails_with<UsageError>("sync.period was '2' and is now '3'"));
   run("a", {.max_updates = 2}, {.sync = LocalSgd{2}, .replicas = 3});
   EXPECT_THAT(logged<std::string>("a", "resume", "platform_change"),
               testing::ElementsAre("replicas was '2' and is now '3'"));

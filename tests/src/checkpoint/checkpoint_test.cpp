@@ -85,8 +85,8 @@ TEST(Checkpoint, NamesADamagedFile) {
 
 TEST(Checkpoint, RefusesANewerFormat) {
   EXPECT_THAT(
-      [] { read_edited("manifest.json", R"("format_version": 1)", R"("format_version": 2)"); },
-      fails_with<UsageError>("has format 2"));
+      [] { read_edited("manifest.json", R"("format_version": 2)", R"("format_version": 3)"); },
+      fails_with<UsageError>("has format 3"));
 }
 
 TEST(Files, AFailedWriteKeepsTheOldDirectoryAndLeavesNothingElse) {

@@ -153,8 +153,8 @@ TEST_F(Disk, WithNoWholeCheckpointIsRefusedAndLeftAsItIs) {
 TEST_F(Disk, WithACheckpointOfANewerFormatIsRefusedAndNotPassedOver) {
   run("a", {.max_updates = 4}, one_);
   write_file(folder_ / "a/checkpoints/update-00000004/manifest.json",
-             bytes_of(R"({"format_version": 2})"));
-  EXPECT_THAT([&] { run("a", {.max_updates = 5}, one_); }, fails_with<UsageError>("has format 2"));
+             bytes_of(R"({"format_version": 3})"));
+  EXPECT_THAT([&] { run("a", {.max_updates = 5}, one_); }, fails_with<UsageError>("has format 3"));
   EXPECT_THAT(checkpoints("a"), ElementsAre("update-00000003", "update-00000004"));
 }
 

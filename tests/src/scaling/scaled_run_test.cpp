@@ -200,7 +200,7 @@ TEST_F(Scaled, WhatMakesNoSenseIsRefused) {
   refuses({.replay = folder_ / "bad"}, "no batch size for update 1");
 
   run("a", {.scaling = {2}, .max_updates = 1}, measuring(1));
-  refuses({1}, "was 'adamscale from 2 batches' and is now 'adamscale from 1 batches'");
+  refuses({1}, "scaling.base_batches was '2' and is now '1'");
 }
 
 }  // namespace

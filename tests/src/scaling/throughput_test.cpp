@@ -3,7 +3,7 @@
 #include <cmath>
 #include <random>
 
-#include "src/scaling/batch_chooser.hpp"
+#include "src/scaling/batch_size_policy.hpp"
 
 namespace lockstep::test {
 namespace {

@@ -35,7 +35,7 @@ TEST_F(Scheduling, StepsPerUpdateBatchOrEpoch) {
   schedule_ = schedule_.stepped(Per::epoch);
   EXPECT_THAT(steps_of("epoch", {}), ElementsAre(1, 1, 1, 2, 2, 2, 3));
   EXPECT_THAT([&] { steps_of("batch", {}); },
-              fails_with<UsageError>("the schedule was 'per batch' and is now 'per epoch'"));
+              fails_with<UsageError>("schedule.per was 'batch' and is now 'epoch'"));
 }
 
 TEST_F(Scheduling, StepsByHand) {
@@ -58,7 +58,7 @@ TEST_F(Scheduling, CountsForAGroupOnlyTheUpdatesThatStepIt) {
   EXPECT_THAT(steps_of("a", options, "step"), ElementsAre(0.5, 0.5, 0.5, 1, 0.5, 0.5, 0.5, 2, 0.5));
   EXPECT_THAT(logged("a", "checkpoint", "update"), ElementsAre(3, 4, 6, 7));
   EXPECT_THAT([&] { run("a", {.max_updates = 8}, pool_); },
-              fails_with<UsageError>("the steps was", "every 3"));
+              fails_with<UsageError>("steps.2.every was '3' and is now 'not set'"));
 }
 
 TEST_F(Scheduling, LowersTheRateOnAPlateauDownToItsFloor) {

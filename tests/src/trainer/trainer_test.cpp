@@ -82,7 +82,7 @@ TEST_F(Training, RefusesToResumeAnotherExperiment) {
   EXPECT_THAT([&] { run("a", {.max_updates = 2}, {.seed = 2}); },
               fails_with<UsageError>("seed was '1' and is now '2'"));
   EXPECT_THAT([&] { run("a", {.max_updates = 2}, {.optimizer = Adam{.lr = 0.5}}); },
-              fails_with<UsageError>("lr=0.001", "lr=0.5"));
+              fails_with<UsageError>("optimizer.lr was '0.001' and is now '0.5'"));
   EXPECT_THAT([&] { run("a", {.max_updates = 2, .settings = {{"data", "new"}}}); },
               fails_with<UsageError>("data was 'not set'"));
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <span>
+#include <vector>
 
 namespace lockstep::replica {
 
@@ -35,6 +36,18 @@ struct ExactSum {
   }
 
   std::map<int, std::uint64_t> digits;  ///< By biased exponent.
+};
+
+/// One rank's part of what `GradientNorms` are made of. The ranks' parts add up.
+struct NormShares {
+  struct Batch {
+    std::int64_t samples = 0;
+    ExactSum squared_norm;  ///< Of its summed gradient.
+  };
+
+  std::vector<Batch> batches;
+  ExactSum total;
+  bool preconditioned = false;
 };
 
 }  // namespace lockstep::replica

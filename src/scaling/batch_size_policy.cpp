@@ -1,4 +1,4 @@
-#include "src/scaling/batch_chooser.hpp"
+#include "src/scaling/batch_size_policy.hpp"
 
 #include <algorithm>
 #include <locale>
@@ -16,12 +16,28 @@ constexpr double least_speedup = 1.05;
 
 }  // namespace
 
-void BatchChooser::note_new_replicas() {
-  untimed_ = warm_up_updates;
-  until_choice_ = std::min(scaling_.choice_interval, timings_for_a_first_choice);
+BatchSizePolicy::BatchSizePolicy(const TrainerOptions& options)
+    : options_(options),
+      adaptive_(options.scaling.max_batches > 0 && options.scaling.replay.empty()) {
+  if (adaptive_ || !options.scaling.replay.empty()) journal_.emplace(options);
 }
 
-void BatchChooser::note(const Timing& timing) {
+void BatchSizePolicy::start() {
+  if (journal_) journal_->rewrite();
+}
+
+void BatchSizePolicy::resume(const Checkpoint& saved, const ResumeReport& report) {
+  if (journal_) journal_->resume(saved, report.update);
+  if (!report.platform_change.empty()) timings_.clear();
+}
+
+void BatchSizePolicy::note_new_replicas() {
+  untimed_ = warm_up_updates;
+  until_choice_ = std::min(options_.scaling.choice_interval, timings_for_a_first_choice);
+}
+
+void BatchSizePolicy::note(const Timing& timing) {
+  if (!adaptive_ || timing.workload.batch_samples <= 0) return;
   if (untimed_ > 0) {
     --untimed_;
     return;
@@ -31,17 +47,25 @@ void BatchChooser::note(const Timing& timing) {
   --until_choice_;
 }
 
-std::optional<BatchChoiceReport> BatchChooser::choose(int current, const GradientNoise& noise) {
-  if (until_choice_ > 0) return std::nullopt;
-  until_choice_ = scaling_.choice_interval;
+/// The next update's batches have been sent, so a choice holds from the one after.
+std::optional<BatchChoiceReport> BatchSizePolicy::choose(std::int64_t update,
+                                                         const GradientNoise& noise) {
+  if (!adaptive_ || until_choice_ > 0 || update + 2 < journal_->open_from()) return std::nullopt;
+  until_choice_ = options_.scaling.choice_interval;
   double samples = 0;
   for (const Timing& timing : timings_) samples += timing.workload.batch_samples;
-  const Workload now{timings_.back().workload.replicas, current,
+  const Workload now{timings_.back().workload.replicas, batches_in(update + 1),
                      samples / static_cast<double>(timings_.size())};
-  return best_batch_count(scaling_, ThroughputModel::fit(timings_), noise, now);
+  BatchChoiceReport choice =
+      best_batch_count(options_.scaling, ThroughputModel::fit(timings_), noise, now);
+  choice.update = update + 2;
+  journal_->record(choice);
+  return choice;
 }
 
-void BatchChooser::save(Checkpoint& checkpoint) const {
+void BatchSizePolicy::save(Checkpoint& checkpoint) const {
+  if (journal_) journal_->save(checkpoint);
+  if (!adaptive_) return;
   std::string& text = checkpoint.sections["throughput"]["timings"];
   text.clear();
   for (const auto& [workload, seconds, sync_seconds] : timings_) {
@@ -50,7 +74,7 @@ void BatchChooser::save(Checkpoint& checkpoint) const {
   }
 }
 
-void BatchChooser::load(const Checkpoint& checkpoint) {
+void BatchSizePolicy::load(const Checkpoint& checkpoint) {
   timings_.clear();
   std::istringstream text(section_of(checkpoint, "throughput")["timings"]);
   text.imbue(std::locale::classic());

@@ -1,0 +1,53 @@
+#include <fmt/core.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "futures/abort_flag.hpp"
+#include "futures/child_process.hpp"
+#include "futures/worker.hpp"
+
+namespace lockstep::futures {
+namespace {
+
+class LocalHost final : public Host {
+ public:
+  LocalHost(std::string program, std::vector<const SharedSegment*> segments)
+      : program_(std::move(program)), segments_(std::move(segments)) {}
+
+  Started start(int rank, const Environment& environment) override {
+    std::array<int, 2> ends{};
+    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+      throw_system_error("create a socket pair");
+    }
+    FileDescriptor ours(ends[0], {});
+    const FileDescriptor theirs(ends[1], {});
+
+    const bool self = program_.empty();
+    Command command{.program = self ? "/proc/self/exe" : program_,
+                    .arguments = {self ? program_invocation_name : program_,
+                                  fmt::format("{}{}", launch::rank_flag, rank)},
+                    .environment = environment,
+                    .descriptors = {theirs.get(), abort_segment_.descriptor()}};
+    command.environment[launch::parent_variable] = std::to_string(::getpid());
+    for (const SharedSegment* each : segments_) command.descriptors.push_back(each->descriptor());
+    return {std::make_unique<ChildProcess>(command), std::move(ours)};
+  }
+
+  void abort() override { abort_flag_.raise(); }
+
+ private:
+  std::string program_;
+  std::vector<const SharedSegment*> segments_;
+  SharedSegment abort_segment_{"lockstep-abort"};
+  SharedAbortFlag abort_flag_{abort_segment_};
+};
+
+}  // namespace
+
+std::shared_ptr<Host> local_host(std::string program, std::vector<const SharedSegment*> segments) {
+  return std::make_shared<LocalHost>(std::move(program), std::move(segments));
+}
+
+}  // namespace lockstep::futures

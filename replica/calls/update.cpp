@@ -1,0 +1,184 @@
+// One update, as a replica makes it. docs/architecture.md follows it through this file.
+
+#include <algorithm>
+#include <cmath>
+
+#include "futures/server.hpp"
+#include "replica/calls/replica.hpp"
+
+namespace lockstep::replica {
+namespace {
+
+constexpr std::int64_t steps_a_preconditioner_lasts = 16;
+
+/// Any other failure is thrown on.
+std::string out_of_memory_message(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const std::bad_alloc& error) {
+    return error.what();
+  } catch (...) {
+    throw futures::FailedAfterCollective(failure);
+  }
+}
+
+double first_lr(const LearningRates& lrs) {
+  const auto first = std::ranges::find_if(lrs, [](auto lr) { return lr.has_value(); });
+  return first != lrs.end() ? **first : 0;
+}
+
+}  // namespace
+
+void Replica::prepare_batch(const rpc::PrepareBatch& request) {
+  timeline_.start();
+  batches_.prepare(*model_, request);
+  timeline_.mark("transfer");
+}
+
+void Replica::begin_update(const rpc::BeginUpdate& /*request*/) {
+  enter_update();
+  sync_->begin_update();
+  leave_update("sync");
+}
+
+rpc::ForwardReply Replica::forward(const rpc::Forward& request) {
+  const RandomKey key = random_key(seed_, Purpose::training).child(sync_->updates().attempted);
+  const Range ours = sync_->batches_of(request.batches.size());
+  const double loss_scale = loss_scaler_.scale().value;
+  const auto await = [this](std::size_t parameter) { state_.await(parameter); };
+  std::vector<PassResult> passes;
+  const auto run_batch = [&](std::size_t place, Gradients& gradients) {
+    const std::size_t index = open_.batches + ours.begin + place;
+    const std::any batch = batches_.take(request.batches[ours.begin + place]);
+    state_.reset_buffers();
+    passes.push_back(
+        model_->forward(batch, {key.child(index), request.objective, await}, gradients));
+    if (index == 0) state_.propose_buffers();
+    if (meter_) meter_->count_batch(index, passes.back().known.sample_size);
+    timeline_.mark("forward");
+    return passes.back().known.sample_size;
+  };
+
+  enter_update();
+  const std::exception_ptr failure = reducer_.accumulate(ours.size(), loss_scale, run_batch);
+  if (meter_) meter_->end_step(loss_scale);
+  open_.batches += request.batches.size();
+  leave_update("exchange");
+
+  rpc::ForwardReply reply{std::vector<BatchResult>(passes.size())};
+  std::ranges::transform(passes, reply.results.begin(), completed);
+  if (failure) {
+    batches_.discard(request.batches);
+    reply.out_of_memory = out_of_memory_message(failure);
+  }
+  return reply;
+}
+
+rpc::UpdateReply Replica::update(const rpc::Update& request) {
+  enter_update();
+  const StepPlan plan = plan_step(request);
+  const Decision own = run_hook(plan, check_gradient(plan));
+  Decision agreed = sync_->agree(own);
+  agreed.outcome = loss_scaler_.adapt(agreed.outcome);
+  if (agreed.outcome == UpdateOutcome::applied) apply(plan, own);
+  return end_update(plan, agreed);
+}
+
+Replica::StepPlan Replica::plan_step(const rpc::Update& request) const {
+  const PendingGradient& gradient = reducer_.pending();
+  const double loss_scale = loss_scaler_.scale().value;
+  if (gradient.batches == 0) return {request.lrs, loss_scale};
+  const double share = static_cast<double>(gradient.batches) / static_cast<double>(open_.batches);
+  const double samples =
+      request.grad_denom ? *request.grad_denom * share : static_cast<double>(gradient.sample_size);
+  return {request.lrs, loss_scale, samples * loss_scale};
+}
+
+/// All of a shard group see the same statistics, and so come to the same decision.
+Decision Replica::check_gradient(const StepPlan& plan) const {
+  const PendingGradient& gradient = reducer_.pending();
+  const bool empty = plan.denominator <= 0;
+  const double norm = empty ? 0 : optimizer_.norm(gradient, plan.lrs) / plan.denominator;
+  if (gradient.failed) return {UpdateOutcome::batch_failed, norm};
+  if (empty) return {UpdateOutcome::empty, norm};
+  return {std::isfinite(norm) ? UpdateOutcome::applied : UpdateOutcome::non_finite, norm};
+}
+
+Decision Replica::run_hook(const StepPlan& plan, Decision own) {
+  if (!hook_ || own.outcome != UpdateOutcome::applied) return own;
+  const PendingGradient& gradient = reducer_.pending();
+  open_.hook =
+      hook_->run(gradient.values, optimizer_.stepped(gradient, plan.lrs), 1 / plan.denominator);
+  timeline_.mark("before_step");
+  return {open_.hook.failed ? UpdateOutcome::batch_failed : own.outcome, own.norm};
+}
+
+/// A shard group that had no batch takes no step, although the update as a whole is applied.
+void Replica::apply(const StepPlan& plan, Decision own) {
+  float* weights = state_.begin_change();
+  if (own.outcome == UpdateOutcome::applied) {
+    optimizer_.step(reducer_.pending(), plan.lrs, plan.denominator, weights, state_.rounded());
+  }
+  state_.accept_buffers();
+  if (meter_) measure_noise(plan.loss_scale);
+  timeline_.mark("optimizer");
+}
+
+/// Adam's state is sharded, so the meter has a copy that is renewed only now and then.
+void Replica::measure_noise(double loss_scale) {
+  const PendingGradient& gradient = reducer_.pending();
+  open_.norms = meter_->finish(gradient.values, gradient.batches, gradient.sample_size, loss_scale);
+  open_.norms.preconditioned = optimizer_.preconditions();
+  const std::int64_t steps = sync_->updates().applied + 1;
+  if (steps == steps_to_settle || steps % steps_a_preconditioner_lasts == 0) renew_preconditioner();
+}
+
+void Replica::renew_preconditioner() {
+  optimizer_.write_preconditioner(meter_->scales());
+  meter_->publish_scales();
+}
+
+/// The strategy publishes the new weights here.
+rpc::UpdateReply Replica::end_update(const StepPlan& plan, Decision decision) {
+  const std::int64_t staleness = sync_->end_update(decision.outcome);
+  leave_update("sync");
+  rpc::UpdateReply reply{{.outcome = decision.outcome,
+                          .updates = sync_->updates(),
+                          .grad_norm = decision.norm,
+                          .lr = first_lr(plan.lrs),
+                          .loss_scale = plan.loss_scale,
+                          .metrics = std::move(open_.hook.metrics),
+                          .exchanged_bytes = static_cast<std::int64_t>(open_.traffic),
+                          .staleness = staleness,
+                          .sync_seconds = reducer_.pending().sync_seconds},
+                         std::move(open_.norms)};
+  const std::exception_ptr failure = open_.hook.failure;
+  drop_update();
+  if (failure) throw futures::FailedAfterCollective(failure);
+  return reply;
+}
+
+void Replica::zero_grad(const rpc::ZeroGrad& /*request*/) {
+  sync_->abandon_update();
+  drop_update();
+}
+
+void Replica::drop_update() {
+  reducer_.clear();
+  if (meter_) meter_->clear();
+  open_ = {};
+}
+
+/// These two enclose each call of an update, and account for its time and its traffic.
+void Replica::enter_update() {
+  sync_->hide_mean();
+  open_.traffic_at_entry = sync_->traffic();
+  timeline_.start();
+}
+
+void Replica::leave_update(std::string_view phase) {
+  timeline_.mark(phase);
+  open_.traffic += sync_->traffic() - open_.traffic_at_entry;
+}
+
+}  // namespace lockstep::replica

@@ -1,0 +1,177 @@
+#include "src/checkpoint/format_1.hpp"
+
+#include <fmt/core.h>
+
+#include <optional>
+
+namespace lockstep {
+namespace {
+
+/// A sentence of format 1, which must never change. Each {hole} becomes the field NAME.hole, and {}
+/// becomes NAME itself. {*} is a list of key=value, and {...} the sentences that follow.
+struct Sentence {
+  std::string_view pattern;
+  Properties implied{};  ///< Holes that the wording itself fills.
+};
+
+using Sentences = std::vector<Sentence>;
+
+/// Each hole reaches up to the first place where the pattern's next words follow. A hash has
+/// 16 digits.
+std::optional<Properties> match(const Sentence& sentence, std::string_view text) {
+  Properties holes = sentence.implied;
+  std::optional<std::string> hole;
+  for (std::string_view pattern = sentence.pattern;;) {
+    const std::string_view words = pattern.substr(0, pattern.find('{'));
+    const bool last = words.size() == pattern.size();
+    const std::size_t at = last ? text.rfind(words) : text.find(words);
+    if (at == std::string_view::npos || (!hole && at > 0) || (hole == "hash" && at != 16))
+      return std::nullopt;
+    if (hole) holes[*hole] = text.substr(0, at);
+    text.remove_prefix(at + words.size());
+    if (last) return text.empty() ? std::optional(holes) : std::nullopt;
+    const std::size_t close = pattern.find('}');
+    hole = pattern.substr(words.size() + 1, close - words.size() - 1);
+    pattern.remove_prefix(close + 1);
+  }
+}
+
+/// A key may hold spaces and equals signs, but its number does not.
+void add_options(const std::string& name, std::string_view list, Properties& fields) {
+  while (list.find('=') != std::string_view::npos) {
+    const std::string_view item = list.substr(0, list.find(' ', list.find('=')));
+    const std::size_t sign = item.rfind('=');
+    fields[fmt::format("{}.options.{}", name, item.substr(0, sign))] = item.substr(sign + 1);
+    list.remove_prefix(std::min(item.size() + 1, list.size()));
+  }
+}
+
+/// Adds the fields of the first sentence that matches, and returns its {...}.
+std::optional<std::string> parse(const std::string& text, const Sentences& sentences,
+                                 const std::string& name, Properties& fields) {
+  for (const Sentence& sentence : sentences) {
+    std::optional<Properties> holes = match(sentence, text);
+    if (!holes) continue;
+    add_options(name, (*holes)["*"], fields);
+    for (const auto& [hole, value] : *holes) {
+      if (hole != "*" && hole != "...")
+        fields[hole.empty() ? name : fmt::format("{}.{}", name, hole)] = value;
+    }
+    return (*holes)["..."];
+  }
+  return std::nullopt;
+}
+
+/// Moves the sentences under `key` to fields. In `name`, {} stands for an item's number. A key that
+/// ends in " of " is that of each parameter group, and {} then stands for the group.
+struct Rule {
+  std::string_view key;
+  std::string_view name;
+  Sentences sentences;
+};
+
+void upgrade(const std::vector<Rule>& rules, Properties& from, Properties& to) {
+  for (const auto& [key, text] : Properties(from)) {
+    for (const auto& [known, name, sentences] : rules) {
+      const bool of_group = known.ends_with(" of ") && key.starts_with(known);
+      if (key != known && !of_group) continue;
+      Properties fields;
+      std::optional<std::string> rest = text;
+      for (int item = 1; rest && (item == 1 || !rest->empty()); ++item) {
+        const std::string which = of_group ? key.substr(known.size()) : std::to_string(item);
+        rest = parse(*rest, sentences, fmt::format(fmt::runtime(name), which), fields);
+      }
+      if (!rest) continue;
+      from.erase(key);
+      to.merge(fields);
+    }
+  }
+}
+
+std::vector<Rule> coordinator_rules() {
+  const Sentences optimizers{
+      {"custom {rule} lr={lr} {*}", {{"", "custom"}}},
+      {"custom {rule} lr={lr}", {{"", "custom"}}},
+      {"sgd lr={lr} momentum={momentum} nesterov={nesterov} weight_decay={weight_decay}",
+       {{"", "sgd"}}},
+      {"{} lr={lr} beta1={beta1} beta2={beta2} eps={eps} weight_decay={weight_decay} amsgrad",
+       {{"amsgrad", "true"}}},
+      {"{} lr={lr} beta1={beta1} beta2={beta2} eps={eps} weight_decay={weight_decay}",
+       {{"amsgrad", "false"}}},
+      {"{} lr={lr} lr_decay={lr_decay} weight_decay={weight_decay} "
+       "initial_accumulator_value={initial_accumulator_value} eps={eps}"},
+      {"{}"}};
+  return {{"optimizer", "optimizer", optimizers},
+          {"optimizer of ", "groups.{}.optimizer", optimizers},
+          {"clip_norm of ", "groups.{}.clip_norm", {{"{}"}}},
+          {"parameters of ", "groups.{}.parameters", {{"{}"}}},
+          {"loss scaling", "loss_scaling", {{"from {initial}, doubling after {growth_interval}"}}},
+          {"sync",
+           "sync",
+           {{"the rule {rule} every {period} with [{state}] {*}", {{"", "custom"}}},
+            {"the rule {rule} every {period} with [{state}]", {{"", "custom"}}},
+            {"{} every {period} on the {graph} graph, overlapped", {{"overlap", "true"}}},
+            {"{} every {period} on the {graph} graph", {{"overlap", "false"}}},
+            {"{} every {period}"}}}};
+}
+
+std::vector<Rule> trainer_rules() {
+  const Sentences schedules{
+      {"per {per}, {...}"},
+      {"by {per}, {...}"},
+      {"per update", {{"per", "update"}}},
+      {"per batch", {{"per", "batch"}}},
+      {"per epoch", {{"per", "epoch"}}},
+      {"by hand", {{"per", "hand"}}},
+      {"plateau factor={plateau.factor} patience={plateau.patience} threshold={plateau.threshold} "
+       "cooldown={plateau.cooldown} floor={plateau.floor}"}};
+  const Properties plain{{"objective", ""}, {"groups", ""}, {"every", "1"}};
+  return {
+      {"the batches", "data", {{"{}"}}},
+      {"the schedule", "schedule", schedules},
+      {"the schedule of ", "groups.{}.schedule", schedules},
+      {"the scaling",
+       "scaling",
+       {{"{rule} from {base_batches} batches, with a journal of sizes", {{"journal", "true"}}},
+        {"{rule} from {base_batches} batches", {{"journal", "false"}}}}},
+      {"the steps",
+       "steps.{}",
+       {{"plain, {...}", plain},
+        {"plain", plain},
+        {"'{objective}' on [{groups}] every {every}, {...}"},
+        {"'{objective}' on [{groups}] every {every}"}}},
+      {"the monitored value",
+       "monitor",
+       {{"the {best} mean loss of the averaged weights", {{"metric", ""}, {"weights", "averaged"}}},
+        {"the {best} {metric} of the averaged weights", {{"weights", "averaged"}}},
+        {"the highest mean loss", {{"best", "highest"}, {"metric", ""}, {"weights", "current"}}},
+        {"the {best} {metric}", {{"weights", "current"}}}}}};
+}
+
+std::vector<Rule> program_rules() {
+  return {{"the vocabulary", "vocabulary", {{"{pieces} pieces, hash {hash}"}}},
+          {"the validation data", "validation", {{"{pairs} pairs, hash {hash}"}}},
+          {"the initial weights", "initial_weights", {{"{hash}"}}},
+          {"the cosine schedule's last update", "cosine", {{"{last_update}"}}},
+          {"--vocab-size", "", {{"not used"}}},
+          {"the training data",
+           "corpora.{}",
+           {{"{pairs} pairs, hash {hash}; {...}"},
+            {"{pairs} pairs, hash {hash}"},
+            {"{pairs} pairs, hash {hash}, weight {weight}; {...}"},
+            {"{pairs} pairs, hash {hash}, weight {weight}"}}}};
+}
+
+}  // namespace
+
+void upgrade_format_1(std::map<std::string, Properties>& sections) {
+  if (sections.contains("options"))
+    upgrade(coordinator_rules(), sections["options"], sections["options"]);
+  if (!sections.contains("progress") || !sections.contains("settings")) return;  // No trainer's.
+  Properties& settings = sections["settings"];
+  upgrade(trainer_rules(), settings, sections["trainer"]);
+  // Only `lockstep train` has this callback. Any other program's settings are its own.
+  if (sections.contains("callback run writer")) upgrade(program_rules(), settings, settings);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,196 @@
+#include "src/coordinator/coordinator_impl.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "src/checkpoint/sections.hpp"
+#include "src/coordinator/results.hpp"
+
+namespace lockstep {
+namespace {
+
+std::optional<LossScaling> loss_scaling_of(const CoordinatorOptions& options) {
+  if (options.precision != Precision::fp16) return std::nullopt;
+  const auto [initial, growth_interval, minimum] = options.loss_scaling;
+  require(minimum > 0, "the lowest loss scale must be above 0, not {}", minimum);
+  require(std::isfinite(initial) && initial >= minimum,
+          "the first loss scale must be at least the lowest one, {}, not {}", minimum, initial);
+  require_at_least("the loss scale's growth interval", growth_interval, 1);
+  return options.loss_scaling;
+}
+
+Properties sync_fields_of(const Checkpoint& checkpoint) {
+  Properties fields = section_of(checkpoint, "options");
+  std::erase_if(fields, [](const auto& field) {
+    return !field.first.starts_with("sync") && field.first != "compression";
+  });
+  return fields;
+}
+
+}  // namespace
+
+Coordinator::Impl::Impl(ModelChoice model, CoordinatorOptions chosen)
+    : options(std::move(chosen)),
+      groups(options),
+      loss_scaling(loss_scaling_of(options)),
+      sync(SyncDriver::of(options)),
+      launcher(options),
+      model_(std::move(model)) {
+  for (const auto& [name, reducer] : options.reducers) {
+    require(reducer != nullptr, "the reducer of '{}' is empty", name);
+  }
+  start(launcher.launch());
+}
+
+void Coordinator::Impl::restart() {
+  dispatcher_.reset();
+  launched_.pool.reset();
+  launcher.snapshot().release();
+  start(launcher.relaunch());
+}
+
+void Coordinator::Impl::start(Launcher::Launched launched) {
+  launched_ = std::move(launched);
+  ++pool_number;
+  dispatcher_ = sync.dispatcher(pool(), last_id_);
+  init();
+  join();
+  reserve(std::max(reserved_batches_, pool().size()));
+  const LossScale scale{loss_scaling ? loss_scaling->initial : 1};
+  load({{.model = true}, rpc::Position{.seed = options.seed, .loss_scale = scale}});
+  launcher.begin_work(pool());
+}
+
+void Coordinator::Impl::init() {
+  std::vector<Future<rpc::ModelOutline>> pending;
+  for (int rank = 0; rank < pool().size(); ++rank) {
+    const ModelContext context{.config = model_.config,
+                               .gpu = launcher.devices().gpu(rank),
+                               .threads = options.threads,
+                               .initialization = random_key(options.seed, Purpose::initialization),
+                               .precision = options.precision,
+                               .deterministic = options.reduction == Reduction::ordered};
+    pending.push_back(pool().call(rank, rpc::Init{model_.name, context}));
+  }
+  const std::vector<rpc::ModelOutline> models = when_all(std::move(pending)).get();
+  for (std::size_t rank = 1; rank < models.size(); ++rank) {
+    require(futures::encode(models[rank]) == futures::encode(models[0]),
+            "replicas 0 and {} built models with different tensors or extensions", rank);
+  }
+  outline = models[0];
+}
+
+void Coordinator::Impl::join() {
+  const replica::Grouping grouping = groups.assign(outline);
+  if (const auto* custom = std::get_if<CustomSync>(&options.sync)) {
+    require_extension("sync rule", custom->rule, outline.sync_rules);
+  }
+  const rpc::Join request{launcher.make_rendezvous(pool()),
+                          grouping,
+                          {options.sync, options.compression, options.premultiplier},
+                          loss_scaling,
+                          profiles_replicas(),
+                          options.measure_noise,
+                          options.precision};
+  launcher.snapshot().start(pool().call_all(request).get().front());
+}
+
+/// The CPU's memory is not reserved, since the system promises none before it is used.
+void Coordinator::Impl::reserve(int batches) {
+  if (launcher.devices().gpu(0)) {
+    dispatcher().settle();
+    pool().call_all(rpc::Reserve{static_cast<std::size_t>(batches)}).get();
+  }
+  reserved_batches_ = std::max(reserved_batches_, batches);
+}
+
+futures::ProcessPool& Coordinator::Impl::pool() const {
+  if (!launched_.pool) throw Error("there are no replicas, because they could not be restarted");
+  return *launched_.pool;
+}
+
+Dispatcher& Coordinator::Impl::dispatcher() const {
+  std::ignore = pool();
+  return *dispatcher_;
+}
+
+futures::ProcessPool& Coordinator::Impl::pool_with_mean() const {
+  if (sync.local_weights) dispatcher().show_mean();
+  return pool();
+}
+
+bool Coordinator::Impl::profiles_replicas() const {
+  return options.profiler != nullptr &&
+         (options.profiler->times_gpus() || !launcher.devices().gpu(0));
+}
+
+Checkpoint Coordinator::Impl::save(replica::StateParts parts) {
+  dispatcher().settle();
+  const std::vector<rpc::SaveReply> replies = pool().call_all(rpc::SaveCheckpoint{parts}).get();
+  const rpc::Position& position = replies[0].position;
+  for (std::size_t rank = 1; rank < replies.size(); ++rank) {
+    if (replies[rank].checksum == replies[0].checksum) continue;
+    throw Error(
+        fmt::format("after update {}, the weights of {} differ from those of replica 0; either "
+                    "the model writes to its parameters, or a GPU is faulty",
+                    position.updates.attempted, name_of(launcher.describe(pool())[rank])));
+  }
+  Checkpoint checkpoint = launcher.snapshot().receive(parts);
+  checkpoint.seed = position.seed;
+  checkpoint.updates = position.updates;
+  checkpoint.loss_scale = position.loss_scale;
+  checkpoint.sections = {{"options", option_fields()}, {"platform", platform_fields()}};
+  return checkpoint;
+}
+
+Properties Coordinator::Impl::option_fields() const {
+  constexpr std::array precisions{"fp32", "bf16", "fp16", "tf32"};
+  Properties all = groups.fields();
+  all.insert(sync.fields.begin(), sync.fields.end());
+  all["precision"] = precisions.at(static_cast<std::size_t>(options.precision));
+  all["reduction"] = options.reduction == Reduction::fast ? "fast" : "ordered";
+  if (loss_scaling) {
+    // The minimum only decides when a run gives up, so a resumed run may have another.
+    all["loss_scaling.initial"] = fmt::to_string(loss_scaling->initial);
+    all["loss_scaling.growth_interval"] = fmt::to_string(loss_scaling->growth_interval);
+  }
+  return all;
+}
+
+Properties Coordinator::Impl::platform_fields() const {
+  Properties all{{"lockstep", LOCKSTEP_VERSION},
+                 {"compiler", LOCKSTEP_COMPILER},
+                 {"hardware", launched_.hardware},
+                 {"threads", std::to_string(options.threads)}};
+  if (!sync.fields.empty()) all["replicas"] = std::to_string(pool().size());
+  if (options.compression != Compression::none) {
+    all["premultiplier"] = fmt::to_string(options.premultiplier);
+  }
+  return all;
+}
+
+rpc::LoadCheckpoint Coordinator::Impl::stage(const SnapshotTransport::State& state) {
+  launcher.snapshot().send(state);
+  return {{state.model != nullptr, state.optimizer != nullptr, state.replicas != nullptr,
+           state.noise != nullptr}};
+}
+
+rpc::LoadCheckpoint Coordinator::Impl::stage(const Checkpoint& checkpoint) {
+  // The local state of another strategy means nothing under this one.
+  const bool local = !checkpoint.replicas.empty() && sync_fields_of(checkpoint) == sync.fields;
+  const bool noise = options.measure_noise && !checkpoint.noise.empty();
+  const SnapshotTransport::State state{&checkpoint.model, &checkpoint.optimizer,
+                                       local ? &checkpoint.replicas : nullptr,
+                                       noise ? &checkpoint.noise : nullptr};
+  return {stage(state).parts,
+          rpc::Position{checkpoint.seed, checkpoint.updates, checkpoint.loss_scale}};
+}
+
+void Coordinator::Impl::load(const rpc::LoadCheckpoint& request) {
+  dispatcher().abandon_update();
+  dispatcher().settle();
+  pool().call_all(request).get();
+  launcher.snapshot().release();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,70 @@
+#pragma once
+
+#include "lockstep/coordinator.hpp"
+#include "src/coordinator/launcher.hpp"
+#include "src/coordinator/parameter_groups.hpp"
+#include "src/coordinator/sync/driver.hpp"
+
+namespace lockstep {
+
+/// The pool's life, and the state that goes to it and comes from it.
+class Coordinator::Impl {
+ public:
+  Impl(ModelChoice model, CoordinatorOptions chosen);
+
+  /// The new replicas have the initial weights.
+  void restart();
+  void reserve(int batches);
+
+  /// These three throw `Error` if a restart has failed.
+  [[nodiscard]] futures::ProcessPool& pool() const;
+  [[nodiscard]] Dispatcher& dispatcher() const;
+  /// For a call that reads the weights, and so must come after all the updates sent so far.
+  [[nodiscard]] futures::ProcessPool& pool_with_mean() const;
+
+  Checkpoint save(replica::StateParts parts);
+  /// Sends the state to the snapshot, and returns the call that loads it from there.
+  rpc::LoadCheckpoint stage(const SnapshotTransport::State& state);
+  rpc::LoadCheckpoint stage(const Checkpoint& checkpoint);
+  void load(const rpc::LoadCheckpoint& request);
+
+  /// The same result, once the profiler has the spans that led to it.
+  template <class T>
+  Future<T> with_spans(Future<T> result) {
+    if (!profiles_replicas()) return result;
+    // Each replica answers in order, so `result` is in by the time that all the spans are.
+    return pool()
+        .call_all(rpc::TakeSpans{})
+        .then([profiler = options.profiler,
+               result = std::move(result)](const std::vector<std::vector<Span>>& ranks) mutable {
+          for (const std::vector<Span>& spans : ranks) {
+            for (const Span& span : spans) profiler->add(span);
+          }
+          return result.get();
+        });
+  }
+
+  const CoordinatorOptions options;
+  const ParameterGroups groups;
+  const std::optional<LossScaling> loss_scaling;  ///< None unless the precision needs it.
+  const SyncDriver sync;
+  Launcher launcher;
+  rpc::ModelOutline outline;
+  int pool_number = 0;
+
+ private:
+  void start(Launcher::Launched launched);
+  void init();
+  void join();
+  [[nodiscard]] bool profiles_replicas() const;
+  [[nodiscard]] Properties option_fields() const;
+  [[nodiscard]] Properties platform_fields() const;
+
+  ModelChoice model_;
+  Launcher::Launched launched_;
+  rpc::BatchId last_id_ = 0;
+  std::unique_ptr<Dispatcher> dispatcher_;
+  int reserved_batches_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+
+#include "src/reporting/reporter.hpp"
+#include "src/scaling/batch_size_policy.hpp"
+#include "src/scaling/scaled_progress.hpp"
+#include "src/trainer/scheduler.hpp"
+#include "src/trainer/trainer_state.hpp"
+
+namespace lockstep {
+
+/// What the parts of a `Trainer` share: the run's inputs, and the state that the coordinator holds.
+struct Run {
+  /// Throws `UsageError` for bad options. The first two must outlive it.
+  Run(Coordinator& coordinator, DataSource& source, TrainerOptions chosen);
+
+  /// The sections that define the experiment, and those of all the state below.
+  void save(Checkpoint& checkpoint) const;
+  /// All but `state`, which has more in it than a checkpoint does.
+  void load(const Checkpoint& checkpoint);
+
+  /// The epoch that the schedules and `max_epochs` take the run to be in, if its data is at `next`.
+  [[nodiscard]] std::int64_t epoch(DataPosition next) const {
+    return progress ? progress->epoch() : next.epoch;
+  }
+
+  /// Which of `max_updates` and `max_epochs` the run has met after `update`, if any.
+  [[nodiscard]] std::optional<StopReason> limit_at(std::int64_t update, DataPosition next) const;
+  /// How near it is to them, from 0 to 1.
+  [[nodiscard]] double fraction_done(std::int64_t update, DataPosition next);
+
+  Coordinator& replicas;
+  DataSource& data;
+  const TrainerOptions options;
+  const bool overlaps_updates;  ///< As in `SyncDriver`.
+
+  TrainerState state;
+  Scheduler scheduler;
+  Callbacks callbacks;
+  Reporter report;
+  BatchSizePolicy batch_sizes;
+  std::optional<ScaledProgress> progress;  ///< If the coordinator measures the noise.
+};
+
+}  // namespace lockstep

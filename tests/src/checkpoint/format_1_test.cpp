@@ -1,0 +1,50 @@
+#include "src/checkpoint/format_1.hpp"
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "tests/src/checkpoint/experiments.hpp"
+#include "tests/support/helpers.hpp"
+
+namespace lockstep::test {
+namespace {
+
+using Sections = std::map<std::string, Properties>;
+
+std::map<std::string, Sections> stored_by(const std::string& format) {
+  return nlohmann::json::parse(std::ifstream(FIXTURES "/" + format + "/experiments.json"));
+}
+
+Sections experiment_in(Sections all) {
+  return {{"options", all["options"]}, {"trainer", all["trainer"]}, {"settings", all["settings"]}};
+}
+
+TEST(Format1, SentencesBecomeTheFieldsOfFormat2) {
+  const auto upgraded = stored_by("format-2");
+  auto released = stored_by("format-1");
+  ASSERT_EQ(released.size(), experiments().size() + 2);  // The two of `lockstep train`.
+  for (auto& [name, sections] : released) {
+    upgrade_format_1(sections);
+    EXPECT_EQ(experiment_in(sections), upgraded.at(name)) << name;
+  }
+}
+
+TEST(Format2, IsWhatATrainerRecords) {
+  const auto stored = stored_by("format-2");
+  const TemporaryDirectory folder;
+  for (const auto& [name, options] : experiments()) {
+    const Checkpoint checkpoint = checkpoint_of(options.first, options.second, folder / name);
+    EXPECT_EQ(experiment_in(checkpoint.sections), stored.at(name)) << name;
+  }
+}
+
+TEST(Format1, LeavesTheSectionsOfAUsersOwnLoopAlone) {
+  const Sections own{{"settings", {{"the schedule", "per batch"}}},
+                     {"mine", {{"optimizer", "adam lr=1"}}}};
+  Sections read = own;
+  upgrade_format_1(read);
+  EXPECT_EQ(read, own);
+}
+
+}  // namespace
+}  // namespace lockstep::test
