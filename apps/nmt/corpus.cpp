@@ -52,8 +52,7 @@ Corpus::Pair Corpus::operator[](std::size_t index) const {
 }
 
 std::string Corpus::fingerprint() const {
-  return fmt::format("{} pairs, hash {:016x}", size(),
-                     XXH3_64bits(words_.data(), words_.size_bytes()));
+  return fmt::format("{:016x}", XXH3_64bits(words_.data(), words_.size_bytes()));
 }
 
 CorpusWriter::CorpusWriter(std::ostream& out, std::uint64_t key)

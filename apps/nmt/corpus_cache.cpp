@@ -105,9 +105,11 @@ void write(const fs::path& path, const std::function<void(std::ostream&)>& fill)
 
 Corpus cached_corpus(const fs::path& cache, const ParallelText& text, const Vocabulary& vocabulary,
                      std::size_t max_length) {
-  const std::string origin = fmt::format(
-      "{} {} {} {} {} {}", format_version, text.hash(), max_length, vocabulary.fingerprint(),
-      vocabulary.serialized(Side::source), vocabulary.serialized(Side::target));
+  // Stored caches are keyed by these very bytes.
+  const std::string origin =
+      fmt::format("{} {} {} {} pieces, hash {} {} {}", format_version, text.hash(), max_length,
+                  vocabulary.size(), vocabulary.fingerprint(), vocabulary.serialized(Side::source),
+                  vocabulary.serialized(Side::target));
   const std::uint64_t key = XXH3_64bits(origin.data(), origin.size());
 
   std::optional<Corpus> corpus = map(cache, key, vocabulary);

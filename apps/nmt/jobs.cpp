@@ -16,6 +16,16 @@ void pack_side(const std::string& side, const auto& sentences, TensorMap& tensor
   tensors[side + "_lengths"] = HostTensor::of(lengths);
 }
 
+std::vector<Tokens> unpack_side(const std::string& side, const TensorMap& tensors) {
+  std::vector<Tokens> sentences;
+  std::span tokens = tensors.at(side).values<std::int64_t>();
+  for (const std::int64_t length : tensors.at(side + "_lengths").values<std::int64_t>()) {
+    sentences.emplace_back(tokens.begin(), tokens.begin() + length);
+    tokens = tokens.subspan(length);
+  }
+  return sentences;
+}
+
 }  // namespace
 
 Batch pack_pairs(std::span<const Corpus::Pair> pairs) {
@@ -39,36 +49,35 @@ SearchJob SearchJob::unpack(const TensorMap& tensors) {
   const auto count = [&](const char* key) -> std::size_t {
     return tensors.at(key).values<std::int64_t>()[0];
   };
-  SearchJob job{.eos = tensors.at("eos").values<Token>()[0],
-                .options = {count("beam"), count("n_best"),
-                            tensors.at("length_penalty").values<double>()[0]}};
-  std::span tokens = tensors.at("source").values<std::int64_t>();
-  for (const std::int64_t length : tensors.at("source_lengths").values<std::int64_t>()) {
-    job.sources.emplace_back(tokens.begin(), tokens.begin() + length);
-    tokens = tokens.subspan(length);
-  }
-  return job;
+  return {unpack_side("source", tensors),
+          tensors.at("eos").values<Token>()[0],
+          {count("beam"), count("n_best"), tensors.at("length_penalty").values<double>()[0]}};
 }
 
-std::vector<double> SearchJob::pack_answer(std::span<const NBest> lists) {
-  std::vector<double> answer;
+TensorMap SearchJob::pack_answer(std::span<const NBest> lists) {
+  std::vector<std::int64_t> counts;
+  std::vector<double> log_probabilities;
   for (const NBest& list : lists) {
-    answer.push_back(static_cast<double>(list.size()));
-    for (const auto& [tokens, log_probability] : list) {
-      answer.insert(answer.end(), {log_probability, static_cast<double>(tokens.size())});
-      answer.insert(answer.end(), tokens.begin(), tokens.end());
-    }
+    counts.push_back(std::ssize(list));
+    for (const Hypothesis& each : list) log_probabilities.push_back(each.log_probability);
   }
-  return answer;
+  TensorMap tensors{{"counts", HostTensor::of(counts)},
+                    {"log_probabilities", HostTensor::of(log_probabilities)}};
+  pack_side("target", lists | std::views::join | std::views::transform(&Hypothesis::tokens),
+            tensors);
+  return tensors;
 }
 
-std::vector<NBest> SearchJob::unpack_answer(std::span<const double> answer) {
+std::vector<NBest> SearchJob::unpack_answer(ByteView answer) {
+  const TensorMap tensors = from_safetensors(answer);
+  std::vector<Tokens> targets = unpack_side("target", tensors);
+  const std::span log_probabilities = tensors.at("log_probabilities").values<double>();
   std::vector<NBest> lists;
-  for (auto next = answer.begin(); next != answer.end();) {
-    for (auto& [tokens, log_probability] : lists.emplace_back(static_cast<std::size_t>(*next++))) {
-      log_probability = *next++;
-      tokens.resize(static_cast<std::size_t>(*next++));
-      for (Token& token : tokens) token = static_cast<Token>(*next++);
+  std::size_t next = 0;
+  for (const std::int64_t count : tensors.at("counts").values<std::int64_t>()) {
+    for (Hypothesis& each : lists.emplace_back(count)) {
+      each = {std::move(targets[next]), log_probabilities[next]};
+      ++next;
     }
   }
   return lists;

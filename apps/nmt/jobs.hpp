@@ -8,15 +8,14 @@
 #include "lockstep/model.hpp"
 #include "lockstep/tensor.hpp"
 
-/// The batches that the model takes. Besides its loss it has two objectives for
-/// `Coordinator::evaluate`, each of which answers in the gathered list of its own name.
+/// The batches that the model takes. Besides its loss it has two calls for `Coordinator::map`.
 namespace lockstep::nmt {
 
 /// For the loss and for scoring: the tensors "source" and "target", with the sentences back to
 /// back, and "source_lengths" and "target_lengths".
 Batch pack_pairs(std::span<const Corpus::Pair> pairs);
 
-/// It answers with the log-probability of each target token.
+/// It answers with the tensor "log_probabilities", which has one for each target token.
 inline constexpr const char* scoring_job = "score";
 
 struct SearchJob {
@@ -25,9 +24,8 @@ struct SearchJob {
   [[nodiscard]] Batch pack() const;
   static SearchJob unpack(const TensorMap& tensors);
 
-  /// The answers to several jobs can be joined, and unpacked as one.
-  static std::vector<double> pack_answer(std::span<const NBest> lists);
-  static std::vector<NBest> unpack_answer(std::span<const double> answer);
+  static TensorMap pack_answer(std::span<const NBest> lists);
+  static std::vector<NBest> unpack_answer(ByteView answer);
 
   std::vector<Tokens> sources;
   Token eos = 0;

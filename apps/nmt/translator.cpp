@@ -80,11 +80,11 @@ std::vector<std::vector<Translation>> Translator::translate(
     for (const Segment* segment : part) job.sources.push_back(segment->source);
     return job.pack();
   };
-  if (!order.empty()) {
-    const BatchResult result =
-        evaluate(batches_of(order, max_tokens, search.beam, pack), SearchJob::name);
-    std::vector<NBest> found = SearchJob::unpack_answer(result.gathered.at(SearchJob::name));
-    for (std::size_t i = 0; i < order.size(); ++i) order[i]->found = std::move(found.at(i));
+  if (auto next = order.begin(); next != order.end()) {
+    for (const Bytes& answer :
+         map(SearchJob::name, batches_of(order, max_tokens, search.beam, pack))) {
+      for (NBest& found : SearchJob::unpack_answer(answer)) (*next++)->found = std::move(found);
+    }
   }
 
   std::vector<NBest> whole(lines.size());
@@ -124,10 +124,15 @@ std::vector<Translation> Translator::score(std::span<const std::string> sources,
     for (const Segment* pair : part) views.push_back({pair->source, pair->target});
     return pack_pairs(views);
   };
-  const BatchResult result = evaluate(batches_of(order, max_tokens, 1, pack), scoring_job);
+  std::vector<float> log_probabilities;
+  for (const Bytes& answer : map(scoring_job, batches_of(order, max_tokens, 1, pack))) {
+    const TensorMap tensors = from_safetensors(answer);
+    std::ranges::copy(tensors.at("log_probabilities").values<float>(),
+                      std::back_inserter(log_probabilities));
+  }
 
   std::vector<Translation> scored(pairs.size());
-  auto next = result.gathered.at(scoring_job).begin();
+  auto next = log_probabilities.begin();
   for (const Segment* pair : order) {
     const double sum = std::accumulate(next, next + std::ssize(pair->target), 0.0);
     scored[pair->line] = {targets[pair->line], sum, search.score(sum, pair->target.size())};

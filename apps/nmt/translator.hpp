@@ -36,8 +36,8 @@ struct Translator {
                                                std::span<const std::string> targets,
                                                std::size_t first_line) const;
 
-  /// `Coordinator::evaluate`. It is given at least one batch.
-  std::function<BatchResult(std::vector<Batch> batches, const std::string& objective)> evaluate;
+  /// `Coordinator::map`. It is given at least one batch.
+  std::function<std::vector<Bytes>(const std::string& call, const std::vector<Batch>& batches)> map;
   Vocabulary vocabulary;
   SearchOptions search{};
   std::size_t max_tokens = 1024;  ///< On either side of a batch. A longer sentence goes alone.

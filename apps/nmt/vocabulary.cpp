@@ -175,7 +175,7 @@ std::string Vocabulary::fingerprint() const {
   for (const std::string& text : table_->pieces) {
     hash = XXH3_64bits_withSeed(text.data(), text.size(), hash);
   }
-  return fmt::format("{} pieces, hash {:016x}", size(), hash);
+  return fmt::format("{:016x}", hash);
 }
 
 Tokens Vocabulary::encode(Side side, std::string_view line) const {

@@ -14,35 +14,31 @@ void require_precision(Precision precision, int capability) {
                             " or later; use --precision fp16"));
 }
 
-torch::Loss answer(const char* name, const at::Tensor& list) {
-  return {.sum = at::zeros({}), .gathered = {{name, list}}};
-}
-
-torch::Loss search_with(Transformer& model, const torch::Tensors& batch) {
+torch::Tensors search_with(Transformer& model, const torch::Tensors& batch) {
   TensorMap tensors;
   for (const auto& [name, tensor] : batch) tensors[name] = torch::to_host(tensor);
   const nmt::SearchJob job = nmt::SearchJob::unpack(tensors);
   const auto found = nmt::beam_search(*cached_decoder(model), job.sources, job.eos, job.options);
-  return answer(nmt::SearchJob::name, at::tensor(nmt::SearchJob::pack_answer(found)));
+  return torch::from_batch(to_safetensors(nmt::SearchJob::pack_answer(found)));
 }
 
 }  // namespace
 
 torch::Trainable trainable(const std::string& config) {
   const auto model = std::make_shared<Transformer>(nmt::ModelConfig::from_json(config));
-  const auto search = [model](const torch::Tensors& batch, RandomKey /*key*/) {
+  const auto search = [model](const torch::Tensors& batch, Peers& /*peers*/) {
     return search_with(*model, batch);
   };
-  const auto score = [model](const torch::Tensors& batch, RandomKey /*key*/) {
-    return answer(nmt::scoring_job, model->score(batch));
+  const auto score = [model](const torch::Tensors& batch, Peers& /*peers*/) {
+    return torch::Tensors{{"log_probabilities", model->score(batch)}};
   };
   return {.module = model,
           .loss = std::bind_front(&Transformer::loss, model),
           .host_tensors = {"source", "source_lengths", "target", "target_lengths"},
-          .objectives = {{nmt::SearchJob::name, search}, {nmt::scoring_job, score}},
           .awaits_weights = true,
           // Autograd would round the reference kernels' gradients to the parameters' type.
-          .takes_rounded_weights = model->config().uses_fused_kernels()};
+          .takes_rounded_weights = model->config().uses_fused_kernels(),
+          .calls = {{nmt::SearchJob::name, search}, {nmt::scoring_job, score}}};
 }
 
 ModelFactory translation_model() {

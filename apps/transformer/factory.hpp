@@ -10,7 +10,7 @@ namespace lockstep::transformer {
 
 /// The Transformer for `serve_if_replica`, in a header without LibTorch. Its config is
 /// `ModelConfig::to_json`, its batches are those of `TokenBatches`, and its metrics are "nll" and
-/// "sentences". It also has the objectives of apps/nmt/jobs.hpp.
+/// "sentences". It also has the calls of apps/nmt/jobs.hpp.
 ModelFactory translation_model();
 
 /// What that is made from, without the check of a GPU's kernels.

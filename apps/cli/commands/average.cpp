@@ -5,8 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "apps/cli/commands/commands.hpp"
 #include "apps/cli/commands/stored.hpp"
-#include "apps/cli/flags/flags.hpp"
 #include "apps/nmt/model_directory.hpp"
 #include "lockstep/trainer.hpp"
 
@@ -60,7 +60,7 @@ nmt::TrainedModel read_member(const fs::path& path) {
   }
   Checkpoint checkpoint = read_checkpoint(path);
   nmt::TrainedModel model{nmt::read_blueprint(blueprint), std::move(checkpoint.model)};
-  if (checkpoint.sections["settings"]["the vocabulary"] != model.vocabulary.fingerprint()) {
+  if (checkpoint.sections["settings"]["vocabulary.hash"] != model.vocabulary.fingerprint()) {
     throw UsageError(fmt::format("{} was trained with another vocabulary than that of {}",
                                  path.string(), blueprint.string()));
   }
@@ -111,24 +111,22 @@ nmt::TrainedModel mean_of(const std::vector<fs::path>& members) {
 }  // namespace
 
 int average(Arguments arguments) {
-  std::vector<std::string> paths;
-  std::string out;
-  Selection selection;
   Flags flags("average",
               "Write a model whose weights are the mean of several checkpoints' or models'.",
               "RUN|CHECKPOINT|MODEL... --out DIR [OPTION...]");
-  flags.operands(paths, "a run, a checkpoint or a model");
-  flags.required("out", out, "DIR", "Where the model goes");
-  flags.number("last", selection.last, Bounds::at_least(0),
-               "How many of a run's checkpoints, or 0 for all");
-  flags.number("last-epochs", selection.last_epochs, Bounds::at_least(0),
-               "Or those at the ends of so many epochs");
+  const Words& paths = flags.operands("a run, a checkpoint or a model");
+  const auto out = flags.required("out", "DIR", "Where the model goes");
+  const auto last = flags.number("last", 0UL, Bounds::at_least(0),
+                                 "How many of a run's checkpoints, or 0 for all");
+  const auto last_epochs = flags.number("last-epochs", 0UL, Bounds::at_least(0),
+                                        "Or those at the ends of so many epochs");
   if (!flags.parse(arguments)) return 0;
+  const Selection selection{*last, *last_epochs};
   if (selection.last > 0 && selection.last_epochs > 0) {
     throw UsageError("--last and --last-epochs exclude each other");
   }
 
-  const fs::path directory = (fs::weakly_canonical(fs::absolute(out)) / "").parent_path();
+  const fs::path directory = (fs::weakly_canonical(fs::absolute(*out)) / "").parent_path();
   nmt::require_replaceable(directory);
   std::vector<fs::path> members;
   for (const std::string& path : paths) {
@@ -137,7 +135,7 @@ int average(Arguments arguments) {
   nmt::TrainedModel mean = mean_of(members);
   nmt::write_model(directory, mean, std::move(mean.weights));
   for (const fs::path& path : members) fmt::print(stderr, "averaged {}\n", path.string());
-  fmt::print(stderr, "the model is in {}\n", out);
+  fmt::print(stderr, "the model is in {}\n", *out);
   return 0;
 }
 

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <span>
+#include "apps/cli/flags/flags.hpp"
 
 /// The subcommands. Each takes the arguments from its own name on, and returns the exit code.
 namespace lockstep::cli {
-
-using Arguments = std::span<const char* const>;
 
 /// The name that the translation model is registered under.
 inline constexpr const char* model_name = "transformer";

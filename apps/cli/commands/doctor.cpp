@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "apps/cli/commands/commands.hpp"
 #include "apps/cli/flags/common_flags.hpp"
 #include "lockstep/machine.hpp"
 #include "lockstep/trainer.hpp"
@@ -76,14 +77,13 @@ void report_all_reduce(CoordinatorOptions options, std::size_t bytes) {
 }  // namespace
 
 int doctor(Arguments arguments) {
-  MachineFlags where{.timeout = 120};
-  double megabytes = 32;
   Flags flags("doctor",
               "Report the build and the devices, and check an all-reduce on the replicas that\n"
               "'lockstep train' would use.",
               "[OPTION...]");
-  where.declare(flags);
-  flags.number("all-reduce-mb", megabytes, Bounds::between(1, 4096), "MiB to add up");
+  const MachineFlags where{.flags = flags, .default_timeout = 120};
+  const auto megabytes =
+      flags.number("all-reduce-mb", 32.0, Bounds::between(1, 4096), "MiB to add up");
   if (!flags.parse(arguments)) return 0;
 
   CoordinatorOptions options;
@@ -94,7 +94,7 @@ int doctor(Arguments arguments) {
   report_build(machine);
   report_devices(machine);
   report_shared_memory(machine);
-  report_all_reduce(options, std::llround(megabytes * mib));
+  report_all_reduce(options, std::llround(*megabytes * mib));
   return 0;
 }
 

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "apps/cli/commands/commands.hpp"
 #include "apps/cli/commands/stored.hpp"
-#include "apps/cli/flags/flags.hpp"
 #include "apps/nmt/marian.hpp"
 #include "apps/nmt/model_directory.hpp"
 #include "apps/watch/run_history.hpp"
@@ -130,21 +130,19 @@ void print_facts(const Facts& facts, const std::string& indent) {
 }  // namespace
 
 int inspect(Arguments arguments) {
-  std::vector<std::string> paths;
-  bool each_tensor = false;
-  bool json = false;
   Flags flags("inspect",
               "Show what is stored in a directory. Equal fingerprints mean the same weights, in a "
               "model\nor in a checkpoint.",
               "RUN|CHECKPOINT|MODEL... [OPTION...]");
-  flags.operands(paths, "a run, a checkpoint or a model");
-  flags.toggle("tensors", each_tensor, "List each tensor, with its shape and its fingerprint");
-  flags.toggle("json", json, "Print a line of JSON for each directory");
+  const Words& paths = flags.operands("a run, a checkpoint or a model");
+  const auto each_tensor =
+      flags.toggle("tensors", "List each tensor, with its shape and its fingerprint");
+  const auto json = flags.toggle("json", "Print a line of JSON for each directory");
   if (!flags.parse(arguments)) return 0;
 
   for (const std::string& path : paths) {
-    const Facts facts = of_path(path, each_tensor);
-    if (json) {
+    const Facts facts = of_path(path, *each_tensor);
+    if (*json) {
       fmt::print("{}\n", facts.dump(-1, ' ', false, Facts::error_handler_t::replace));
     } else {
       if (&path != &paths.front()) fmt::print("\n");

@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "apps/cli/flags/flags.hpp"
+#include "apps/cli/commands/commands.hpp"
 #include "apps/watch/report_page.hpp"
 #include "lockstep/files.hpp"
 
@@ -15,12 +15,11 @@ bool may_replace(const std::filesystem::path& path) {
 }  // namespace
 
 int report(Arguments arguments) {
-  std::vector<std::string> paths;
-  std::string out = "report.html";
   Flags flags("report", "Write one HTML page, which needs no other file, about one or more runs.",
               "RUN... [OPTION...]");
-  flags.operands(paths, "a run");
-  flags.text("out", out, "FILE", "Where the page goes, or - for the standard output");
+  const Words& paths = flags.operands("a run");
+  const std::string& out = *flags.text("out", "FILE", "report.html",
+                                       "Where the page goes, or - for the standard output");
   if (!flags.parse(arguments)) return 0;
   if (out != "-" && !may_replace(out)) {
     throw UsageError(fmt::format("--out {} exists, and is no HTML page", out));

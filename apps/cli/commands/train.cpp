@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include "apps/cli/commands/commands.hpp"
 #include "apps/cli/train/run_writer.hpp"
 #include "apps/cli/train/stop_signals.hpp"
 #include "apps/cli/train/translation_metrics.hpp"
@@ -14,45 +15,44 @@ namespace lockstep::cli {
 namespace {
 
 /// Only a new run gets it, since one that resumes cannot change these flags.
-void advise_once(const TrainOptions& options, const TrainInputs& inputs,
+void advise_once(const TrainFlags& options, const TrainInputs& inputs,
                  const Coordinator& replicas) {
   static bool advised = false;
   const std::vector<ReplicaInfo> all = replicas.replicas();
   if (all.front().device == "CPU" || std::exchange(advised, true)) return;
   if (!Trainer::checkpoints_in(inputs.run.path()).empty()) return;
   for (const std::string& note :
-       watch::gpu_advice({replicas.options().precision, options.max_tokens,
-                          options.batches_per_update, static_cast<int>(all.size())})) {
+       watch::gpu_advice({replicas.options().precision, *options.max_tokens,
+                          *options.batches_per_update, static_cast<int>(all.size())})) {
     fmt::print(stderr, "note: {}\n", note);
   }
 }
 
-TrainingResult run(const TrainOptions& options, const TrainInputs& inputs, StopSignals& signals) {
-  nmt::CorpusBatches batches(inputs.corpora, options.max_tokens, options.seed);
-  TrainerOptions plan = options.trainer_options(batches, inputs.model.config.width);
+TrainingResult run(const TrainFlags& options, const TrainInputs& inputs, StopSignals& signals) {
+  nmt::CorpusBatches batches(inputs.corpora, *options.max_tokens, *options.seed);
+  TrainerOptions plan = trainer_options(options, batches, inputs.model.config.width);
   plan.settings.merge(inputs.fingerprints());
   std::optional<nmt::CorpusBatches> validation;
   if (inputs.validation) {
     plan.validation = &validation.emplace(std::span(&inputs.validation->tokens, 1),
-                                          options.max_tokens, std::nullopt);
+                                          *options.max_tokens, std::nullopt);
   }
 
   // Unasked, the replicas are timed only where that holds none of them up.
-  Profiler profiler(/*times_gpus=*/options.profile);
-  CoordinatorOptions pool = options.coordinator_options();
-  if (options.profile || !std::holds_alternative<Asynchronous>(pool.sync))
-    pool.profiler = &profiler;
+  Profiler profiler(/*times_gpus=*/*options.profile);
+  CoordinatorOptions pool = coordinator_options(options);
+  if (*options.profile || *options.sync != "async") pool.profiler = &profiler;
   Coordinator replicas({model_name, inputs.model.config.to_json()}, pool);
   advise_once(options, inputs, replicas);
   if (!inputs.model.weights.empty()) replicas.set_model_state(inputs.model.weights);
 
-  watch::ProgressDisplay progress(options.log_interval);
+  watch::ProgressDisplay progress(*options.log_interval);
   watch::TensorBoard board(inputs.run.path() / "tensorboard");
   TranslationMetrics scores(options, inputs);
   RunWriter writer(options, inputs, profiler);
   plan.callbacks = {&signals, &progress, &board, &scores, &writer};
   TrainingResult result = Trainer(replicas, batches, std::move(plan)).run();
-  if (options.profile) {
+  if (*options.profile) {
     fmt::print(stderr, "{}", profiler.summary());
     profiler.write_trace(inputs.run.path() / "trace.json");
   }
@@ -60,40 +60,47 @@ TrainingResult run(const TrainOptions& options, const TrainInputs& inputs, StopS
 }
 
 /// The trainer recovers from a lost replica by itself, once it has its first snapshot.
-TrainingResult run_past_start_up(const TrainOptions& options, const TrainInputs& inputs,
+TrainingResult run_past_start_up(const TrainFlags& options, const TrainInputs& inputs,
                                  StopSignals& signals) {
   for (int restarts = 0;; ++restarts) {
     try {
       return run(options, inputs, signals);
     } catch (const ReplicaLost& loss) {
-      if (restarts == options.max_restarts) throw;
+      if (restarts == *options.max_restarts) throw;
       fmt::print(stderr, "warning: {}; starting again\n", loss.what());
     }
+  }
+}
+
+/// Says so if the run gives up any of the promise of the same bits.
+void note_caveats(const TrainFlags& options) {
+  const auto note = [](const std::string& text) { fmt::print(stderr, "note: {}\n", text); };
+  if (*options.reduction == Reduction::fast)
+    note("with --reduction fast, the same command can end in other weights");
+  if (*options.adaptive_batch && options.replay->empty()) {
+    note("the batch sizes follow the timing; to repeat this run, add --replay-batch-sizes " +
+         (std::filesystem::path(*options.out) / "batch-sizes.jsonl").string());
+  }
+  if (*options.sync == "async") {
+    note("with --sync async, the same command can end in other weights");
+  } else if (*options.sync != "allreduce" || *options.compress != Compression::none) {
+    note(fmt::format("with {}, the weights depend on the number of replicas",
+                     *options.sync == "allreduce" ? "--compress" : "--sync " + *options.sync));
   }
 }
 
 }  // namespace
 
 int train(Arguments arguments) {
-  const std::optional<TrainOptions> options = TrainOptions::parse(arguments);
-  if (!options) return 0;
+  TrainFlags options;
+  if (!options.flags.parse(arguments)) return 0;
+  check_together(options);
   StopSignals signals;
-  const TrainInputs inputs = TrainInputs::load(*options);
-  if (options->reduction == "fast") {
-    fmt::print(stderr, "note: with --reduction fast, the same command can end in other weights\n");
-  }
-  if (options->scaling.adaptive && options->scaling.replay.empty()) {
-    fmt::print(stderr,
-               "note: the batch sizes follow the timing; to repeat this run, add "
-               "--replay-batch-sizes {}\n",
-               (inputs.run.path() / "batch-sizes.jsonl").string());
-  }
-  if (const std::string caveat = options->sync.caveat(); !caveat.empty()) {
-    fmt::print(stderr, "note: {}\n", caveat);
-  }
+  const TrainInputs inputs = TrainInputs::load(options);
+  note_caveats(options);
 
   const auto [reason, updates, skipped_batches, best_checkpoints] =
-      run_past_start_up(*options, inputs, signals);
+      run_past_start_up(options, inputs, signals);
   if (skipped_batches > 0) {
     fmt::print(
         stderr,

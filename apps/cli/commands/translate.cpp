@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <optional>
 
+#include "apps/cli/commands/commands.hpp"
 #include "apps/cli/flags/common_flags.hpp"
 #include "apps/nmt/model_directory.hpp"
 #include "apps/nmt/translator.hpp"
@@ -12,80 +13,60 @@
 namespace lockstep::cli {
 namespace {
 
-struct TranslateOptions {
-  /// Returns false if it has printed the help instead.
-  bool parse(Arguments arguments) {
-    Flags flags("translate", "Translate text, to the same output on any number of replicas.",
-                "--model DIR [OPTION...] < TEXT > TRANSLATIONS");
-    flags.required("model", model, "DIR", "A trained model, such as run/model or run/best");
-    flags.text("input", input, "FILE", "The text, or - for the standard input");
-    flags.number("beam", search.beam, Bounds::between(1, 1000),
-                 "The beam's width; 1 is greedy search");
-    flags.number("length-penalty", search.length_penalty, Bounds::between(0, 10),
-                 "The score is the log-probability over the length to this power");
-    flags.number("n-best", search.n_best, Bounds::between(1, 1000),
-                 "If given, print so many for each line, in the columns: line number, score, "
-                 "log-probability, text");
-    flags.text("score-reference", references, "FILE",
-               "Do not search, but print those columns for these translations");
-    flags.section("Machine");
-    flags.number("max-tokens", max_tokens, Bounds::at_least(1), "Tokens in one batch");
-    flags.number("buffer-size", buffer_size, Bounds::at_least(0),
-                 "Lines to read before answering, or 0 for 1 at a terminal and else 4096");
-    numerics.declare(flags);
-    machine.declare(flags);
-    if (!flags.parse(arguments)) return false;
+struct TranslateFlags {
+  Flags flags{"translate", "Translate text, to the same output on any number of replicas.",
+              "--model DIR [OPTION...] < TEXT > TRANSLATIONS"};
+  Flag<std::string> model =
+      flags.required("model", "DIR", "A trained model, such as run/model or run/best");
+  Flag<std::string> input =
+      flags.text("input", "FILE", "-", "The text, or - for the standard input");
+  Flag<std::size_t> beam = flags.number("beam", nmt::SearchOptions().beam, Bounds::between(1, 1000),
+                                        "The beam's width; 1 is greedy search");
+  Flag<double> length_penalty =
+      flags.number("length-penalty", nmt::SearchOptions().length_penalty, Bounds::between(0, 10),
+                   "The score is the log-probability over the length to this power");
+  Flag<std::size_t> n_best = flags.number("n-best", 1UL, Bounds::between(1, 1000),
+                                          "If given, print so many for each line, in the columns: "
+                                          "line number, score, log-probability, text");
+  Flag<std::string> references =
+      flags.text("score-reference", "FILE", "",
+                 "Do not search, but print those columns for these translations");
+  Flag<std::size_t> max_tokens = flags.section("Machine").number(
+      "max-tokens", 1024UL, Bounds::at_least(1), "Tokens in one batch");
+  Flag<std::size_t> buffer_size =
+      flags.number("buffer-size", 0UL, Bounds::at_least(0),
+                   "Lines to read before answering, or 0 for 1 at a terminal and else 4096");
+  NumericsFlags numerics{flags};
+  MachineFlags machine{flags};
 
-    with_scores = flags.given("n-best");
-    if (search.n_best > search.beam) {
-      throw UsageError(fmt::format("--n-best {0} needs a --beam of at least {0}", search.n_best));
-    }
-    if (!references.empty() && (with_scores || flags.given("beam"))) {
+  void check() const {
+    if (*n_best > *beam)
+      throw UsageError(fmt::format("--n-best {0} needs a --beam of at least {0}", *n_best));
+    if (references.given() && (n_best.given() || beam.given())) {
       throw UsageError("--score-reference does not search, so it takes no --beam or --n-best");
     }
-    if (references == "-" && input == "-") {
+    if (*references == "-" && *input == "-") {
       throw UsageError("--input and --score-reference cannot both be the standard input");
     }
-    if (buffer_size == 0) {
-      buffer_size = input == "-" && ::isatty(STDIN_FILENO) == 1 ? 1 : nmt::lines_at_a_time;
-    }
-    return true;
   }
 
-  std::string model;
-  std::string input = "-";
-  std::string references;
-  nmt::SearchOptions search;
-  bool with_scores = false;
-  std::size_t max_tokens = 1024;
-  std::size_t buffer_size = 0;
-  NumericsFlags numerics;
-  MachineFlags machine;
-};
-
-/// Starts with the first batches, so that a short text does not start a process for each core.
-class LazyPool {
- public:
-  LazyPool(const TranslateOptions& options, nmt::TrainedModel& model)
-      : options_(options), model_(model) {}
-
-  Coordinator& for_batches(std::size_t count) {
-    if (replicas_) return *replicas_;
-    // Of all optimizers, this one takes no memory.
-    CoordinatorOptions pool{.optimizer = Sgd{},
-                            .precision = options_.numerics.precision_type(),
-                            .max_replicas = static_cast<int>(count)};
-    options_.machine.apply(pool);
-    replicas_.emplace(ModelChoice{model_name, model_.config.to_json()}, pool);
-    replicas_->set_model_state(std::exchange(model_.weights, {}));
-    return *replicas_;
+  [[nodiscard]] std::size_t lines_at_a_time() const {
+    if (*buffer_size > 0) return *buffer_size;
+    return *input == "-" && ::isatty(STDIN_FILENO) == 1 ? 1 : nmt::lines_at_a_time;
   }
-
- private:
-  const TranslateOptions& options_;
-  nmt::TrainedModel& model_;
-  std::optional<Coordinator> replicas_;
 };
+
+Coordinator start_replicas(const TranslateFlags& options, const nmt::TrainedModel& model,
+                           std::size_t batches) {
+  // Of all optimizers, this one takes no memory.
+  CoordinatorOptions pool{.optimizer = Sgd{},
+                          .precision = *options.numerics.precision,
+                          .max_replicas = static_cast<int>(batches)};
+  options.machine.apply(pool);
+  Coordinator replicas({model_name, model.config.to_json()}, pool);
+  replicas.set_model_state(model.weights);
+  return replicas;
+}
 
 void print_columns(std::size_t line, const nmt::Translation& translation) {
   fmt::print("{}\t{:.6f}\t{:.6f}\t{}\n", line, translation.score, translation.log_probability,
@@ -105,11 +86,11 @@ std::size_t stream(text::LineReader& input, std::size_t buffer_size,
   }
 }
 
-void print_translations(const TranslateOptions& options, const nmt::Translator& translator) {
-  text::LineReader input(options.input);
-  stream(input, options.buffer_size, [&](const text::Lines& lines, std::size_t number) {
+void print_translations(const TranslateFlags& options, const nmt::Translator& translator) {
+  text::LineReader input(*options.input);
+  stream(input, options.lines_at_a_time(), [&](const text::Lines& lines, std::size_t number) {
     for (const std::vector<nmt::Translation>& list : translator.translate(lines)) {
-      if (options.with_scores) {
+      if (options.n_best.given()) {
         for (const nmt::Translation& translation : list) print_columns(number, translation);
       } else {
         fmt::print("{}\n", list.front().text);
@@ -119,12 +100,12 @@ void print_translations(const TranslateOptions& options, const nmt::Translator& 
   });
 }
 
-void print_scores(const TranslateOptions& options, const nmt::Translator& translator) {
-  text::LineReader references(options.references);
-  text::LineReader input(options.input);
+void print_scores(const TranslateFlags& options, const nmt::Translator& translator) {
+  text::LineReader references(*options.references);
+  text::LineReader input(*options.input);
   text::LineCount given{references.name()};
   const std::size_t count =
-      stream(input, options.buffer_size, [&](const text::Lines& lines, std::size_t number) {
+      stream(input, options.lines_at_a_time(), [&](const text::Lines& lines, std::size_t number) {
         const text::Lines targets = references.read(lines.size(), SIZE_MAX);
         given.lines += targets.size();
         const std::span sources = std::span(lines).first(targets.size());
@@ -139,20 +120,27 @@ void print_scores(const TranslateOptions& options, const nmt::Translator& transl
 }  // namespace
 
 int translate(Arguments arguments) {
-  TranslateOptions options;
-  if (!options.parse(arguments)) return 0;
-  nmt::TrainedModel model = nmt::read_model(options.model);
-  model.config.fused_kernels = options.numerics.fused();
-  LazyPool pool(options, model);
-  // While the user types the first line.
-  if (options.buffer_size == 1) pool.for_batches(1);
+  TranslateFlags options;
+  if (!options.flags.parse(arguments)) return 0;
+  options.check();
+  nmt::TrainedModel model = nmt::read_model(*options.model);
+  model.config.fused_kernels = *options.numerics.fused;
 
-  const auto evaluate = [&pool](std::vector<Batch> batches, const std::string& objective) {
-    Coordinator& replicas = pool.for_batches(batches.size());
-    return replicas.evaluate(std::move(batches), Weights::current, objective);
+  // They start with the first batches, so that a short text does not start a process for each core,
+  // or else while the user types the first line.
+  std::optional<Coordinator> replicas;
+  if (options.lines_at_a_time() == 1) replicas = start_replicas(options, model, 1);
+  const auto restore = [&](const ReplicaLost& loss) {
+    fmt::print(stderr, "warning: {}; restarting the replicas\n", loss.what());
+    replicas->set_model_state(model.weights);
   };
-  const nmt::Translator translator{evaluate, model.vocabulary, options.search, options.max_tokens};
-  if (options.references.empty()) {
+  const auto map = [&](const std::string& call, const std::vector<Batch>& batches) {
+    if (!replicas) replicas = start_replicas(options, model, batches.size());
+    return replicas->map(call, batches, {.restore = restore});
+  };
+  const nmt::SearchOptions search{*options.beam, *options.n_best, *options.length_penalty};
+  const nmt::Translator translator{map, model.vocabulary, search, *options.max_tokens};
+  if (options.references->empty()) {
     print_translations(options, translator);
   } else {
     print_scores(options, translator);

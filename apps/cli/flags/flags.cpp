@@ -44,6 +44,11 @@ std::string checked_text(const std::string& name, const std::string& given) {
   return given;
 }
 
+void set(FlagState& flag, const std::string& given) {
+  if (!flag.is_list()) flag.words.clear();
+  flag.words.push_back(flag.parse(given));
+}
+
 /// A lone hyphen is the standard input.
 bool is_flag(const std::string& word) { return word.starts_with('-') && word != "-"; }
 
@@ -80,106 +85,104 @@ Flags::Flags(const std::string& command, const std::string& description, const s
 
 Flags::~Flags() = default;
 
-void Flags::section(const std::string& title) { sections_.push_back(title); }
+Flags& Flags::section(const std::string& title) {
+  sections_.push_back(title);
+  return *this;
+}
 
-void Flags::required(const std::string& name, std::string& value, const std::string& placeholder,
-                     const std::string& help) {
-  text(name, value, placeholder, help);
+Flag<std::string> Flags::required(const std::string& name, const std::string& placeholder,
+                                  const std::string& help) {
+  const Flag<std::string> flag = text(name, placeholder, "", help);
   flags_.back().required = true;
+  return flag;
 }
 
-void Flags::text(const std::string& name, std::string& value, const std::string& placeholder,
-                 const std::string& help) {
-  add({name, [name, &value](const std::string& given) { value = checked_text(name, given); },
-       [&value] { return value.empty() ? Words() : Words{value}; }, placeholder},
-      help);
+Flag<std::string> Flags::text(const std::string& name, const std::string& placeholder,
+                              const std::string& fallback, const std::string& help,
+                              FlagRules rules) {
+  declare({name, placeholder, fallback.empty() ? Words() : Words{fallback}, std::move(rules)},
+          help);
+  return bind<std::string>(fallback, [name](const std::string& given, std::string& value) {
+    return value = checked_text(name, given);
+  });
 }
 
-void Flags::choice(const std::string& name, std::string& value, const Words& choices,
-                   const std::string& help) {
+Flag<std::string> Flags::choice(const std::string& name, const std::string& fallback,
+                                const Words& choices, const std::string& help, FlagRules rules) {
   const std::string listed = fmt::to_string(fmt::join(choices, ", "));
-  const auto set = [name, &value, choices, listed](const std::string& given) {
-    if (std::ranges::count(choices, given) == 0) {
-      throw UsageError(fmt::format("--{} must be one of {}, not '{}'", name, listed, given));
-    }
-    value = given;
-  };
-  add({name, set, [&value] { return Words{value}; }, "NAME"}, fmt::format("{}: {}", help, listed));
+  declare({name, "NAME", {fallback}, std::move(rules)}, fmt::format("{}: {}", help, listed));
+  return bind<std::string>(fallback, [=](const std::string& given, std::string& value) {
+    if (std::ranges::count(choices, given) > 0) return value = given;
+    throw UsageError(fmt::format("--{} must be one of {}, not '{}'", name, listed, given));
+  });
 }
 
-void Flags::toggle(const std::string& name, bool& value, const std::string& help) {
-  add({name, [name, &value](const std::string& given) { value = parse_toggle(name, given); },
-       [&value] { return Words{fmt::to_string(value)}; }, ""},
-      help);
+Flag<bool> Flags::toggle(const std::string& name, const std::string& help, FlagRules rules) {
+  declare({name, "", {"false"}, std::move(rules)}, help);
+  return bind<bool>(false, [name](const std::string& given, bool& value) {
+    return fmt::to_string(value = parse_toggle(name, given));
+  });
 }
 
 template <class T>
-void Flags::number(const std::string& name, T& value, const Bounds& bounds,
-                   const std::string& help) {
-  add({name,
-       [=, &value](const std::string& given) { value = parse_number<T>(name, given, bounds); },
-       [&value] { return Words{fmt::to_string(value)}; }, std::is_integral_v<T> ? "N" : "X"},
-      help);
+Flag<T> Flags::number(const std::string& name, T fallback, const Bounds& bounds,
+                      const std::string& help, FlagRules rules) {
+  declare({name, std::is_integral_v<T> ? "N" : "X", {fmt::to_string(fallback)}, std::move(rules)},
+          help);
+  return bind<T>(fallback, [=](const std::string& given, T& value) {
+    return fmt::to_string(value = parse_number<T>(name, given, bounds));
+  });
 }
 
-template void Flags::number(const std::string&, int&, const Bounds&, const std::string&);
-template void Flags::number(const std::string&, std::int64_t&, const Bounds&, const std::string&);
-template void Flags::number(const std::string&, std::uint64_t&, const Bounds&, const std::string&);
-template void Flags::number(const std::string&, double&, const Bounds&, const std::string&);
+using Text = const std::string&;
+template Flag<int> Flags::number(Text, int, const Bounds&, Text, FlagRules);
+template Flag<std::int64_t> Flags::number(Text, std::int64_t, const Bounds&, Text, FlagRules);
+template Flag<std::uint64_t> Flags::number(Text, std::uint64_t, const Bounds&, Text, FlagRules);
+template Flag<double> Flags::number(Text, double, const Bounds&, Text, FlagRules);
 
-void Flags::files(const std::string& name, Words& values, const std::string& help) {
-  add({name,
-       [name, &values](const std::string& given) { values.push_back(checked_text(name, given)); },
-       [&values] { return values; }, "FILE..."},
-      help);
+Flag<Words> Flags::files(const std::string& name, const std::string& help, FlagRules rules) {
+  declare({name, "FILE...", {}, std::move(rules)}, help);
+  return bind<Words>({}, [name](const std::string& given, Words& values) {
+    return values.emplace_back(checked_text(name, given));
+  });
 }
 
-void Flags::numbers(const std::string& name, std::vector<double>& values, const Bounds& bounds,
-                    const std::string& help) {
-  const auto set = [=, &values](const std::string& given) {
-    values.push_back(parse_number<double>(name, given, bounds));
-  };
-  const auto get = [&values] {
-    Words words;
-    for (const double value : values) words.push_back(fmt::to_string(value));
-    return words;
-  };
-  add({name, set, get, "X..."}, help);
+Flag<std::vector<double>> Flags::numbers(const std::string& name, const Bounds& bounds,
+                                         const std::string& help) {
+  declare({name, "X..."}, help);
+  return bind<std::vector<double>>({}, [=](const std::string& given, std::vector<double>& values) {
+    return fmt::to_string(values.emplace_back(parse_number<double>(name, given, bounds)));
+  });
 }
 
-void Flags::operands(Words& values, const std::string& what) {
-  operands_ = &values;
+const Words& Flags::operands(const std::string& what) {
   operand_name_ = what;
+  return operands_;
 }
 
-void Flags::config_file() {
-  text("config", config_path_, "FILE",
-       "Flags in YAML, as 'lr: 0.001'; those given here override it");
+Flag<std::string> Flags::config_file() {
+  return text("config", "FILE", "", "Flags in YAML, as 'lr: 0.001'; those given here override it");
 }
 
-void Flags::displaces(const std::string& name, const Words& others) {
-  for (const std::string& other : others) find(other)->displaced_by.push_back(name);
-}
-
-void Flags::add(Flag flag, const std::string& help) {
+void Flags::declare(FlagState flag, const std::string& help) {
   std::shared_ptr<cxxopts::Value> value = cxxopts::value<std::string>();
   if (flag.placeholder.empty()) {
     value = cxxopts::value<bool>();
-  } else if (const Words fallback = flag.get(); !fallback.empty()) {
-    value->default_value(fallback.front());
+  } else if (!flag.fallback.empty()) {
+    value->default_value(flag.fallback.front());
   }
   options_->add_options(sections_.back())(flag.name, help, value, flag.placeholder);
   flags_.push_back(std::move(flag));
 }
 
-Flags::Flag* Flags::find(const std::string& name) {
-  const auto found = std::ranges::find(flags_, name, &Flag::name);
+FlagState* Flags::find(const std::string& name) {
+  const auto found = std::ranges::find(flags_, name, &FlagState::name);
   return found == flags_.end() ? nullptr : &*found;
 }
 
-Flags::Words Flags::names() const {
+Words Flags::names() const {
   Words all{"help"};
-  for (const Flag& flag : flags_) all.push_back(flag.name);
+  for (const FlagState& flag : flags_) all.push_back(flag.name);
   return all;
 }
 
@@ -205,26 +208,31 @@ bool Flags::parse(Arguments arguments) {
     return false;
   }
   for (const cxxopts::KeyValue& argument : result.arguments()) {
-    Flag& flag = *find(argument.key());
-    flag.set(argument.value());
-    flag.given = flag.typed = true;
+    FlagState& flag = *find(argument.key());
+    set(flag, argument.value());
+    flag.typed = true;
   }
-  take_strays(result.unmatched());
+  operands_ = result.unmatched();
+  if (operands_.empty() != operand_name_.empty()) {
+    throw misuse(operands_.empty() ? operand_name_ + " is required"
+                                   : fmt::format("unexpected argument '{}'", operands_.front()));
+  }
   if (result.count("config") > 1) throw misuse("there can be only one --config");
-  if (!config_path_.empty()) {
-    for (const Setting& setting : read_config(config_path_)) apply(setting);
+  if (result.count("config") == 1) {
+    for (const Setting& setting : read_config(find("config")->words.front())) apply(setting);
   }
-  for (const Flag& flag : flags_) {
-    if (flag.required && !flag.given) throw misuse(fmt::format("--{} is required", flag.name));
+  for (const FlagState& flag : flags_) {
+    if (flag.required && flag.words.empty())
+      throw misuse(fmt::format("--{} is required", flag.name));
   }
   return true;
 }
 
 /// cxxopts takes one value after a flag, so "--source a b" becomes "--source a --source b". It also
 /// takes "-beam" for four flags, so unknown flags are refused here.
-Flags::Words Flags::with_a_flag_for_each_value(Arguments arguments) {
+Words Flags::with_a_flag_for_each_value(Arguments arguments) {
   Words words{arguments.front()};
-  const Flag* last = nullptr;
+  const FlagState* last = nullptr;
   bool is_value = false;
   for (const std::string word : arguments.subspan(1)) {
     if (std::exchange(is_value, false)) {
@@ -244,17 +252,8 @@ Flags::Words Flags::with_a_flag_for_each_value(Arguments arguments) {
   return words;
 }
 
-void Flags::take_strays(const Words& strays) {
-  if (operands_ != nullptr) {
-    if (strays.empty()) throw misuse(operand_name_ + " is required");
-    *operands_ = strays;
-  } else if (!strays.empty()) {
-    throw misuse(fmt::format("unexpected argument '{}'", strays.front()));
-  }
-}
-
 void Flags::apply(const Setting& setting) try {
-  Flag* flag = find(setting.name);
+  FlagState* flag = find(setting.name);
   if (flag == nullptr) {
     throw misuse(
         fmt::format("unknown key '{}'{}", setting.name, suggestion(setting.name, names())));
@@ -263,20 +262,22 @@ void Flags::apply(const Setting& setting) try {
   if (setting.is_list && !flag->is_list()) {
     throw UsageError(setting.name + " takes one value, not a list");
   }
-  if (flag->typed || std::ranges::any_of(flag->displaced_by, std::bind_front(&Flags::typed, this)))
-    return;
-  const Words fallback = flag->get();
-  for (const std::string& value : setting.values) flag->set(value);
-  flag->given = flag->get() != fallback;
+  const auto overrides = [flag](const FlagState& other) {
+    return other.typed &&
+           (&other == flag || std::ranges::count(other.rules.displaces, flag->name) > 0);
+  };
+  if (std::ranges::any_of(flags_, overrides)) return;
+  for (const std::string& value : setting.values) set(*flag, value);
 } catch (const UsageError& error) {
-  throw UsageError(fmt::format("line {} of {}: {}", setting.line, config_path_, error.what()));
+  throw UsageError(
+      fmt::format("line {} of {}: {}", setting.line, find("config")->words.front(), error.what()));
 }
 
 std::string Flags::to_config() const {
   std::vector<Setting> settings;
-  for (const Flag& flag : flags_) {
+  for (const FlagState& flag : flags_) {
     if (flag.name == "config") continue;
-    Setting& setting = settings.emplace_back(Setting{flag.name, flag.get(), flag.is_list()});
+    Setting& setting = settings.emplace_back(Setting{flag.name, flag.words, flag.is_list()});
     if (!flag.placeholder.starts_with("FILE") && !flag.placeholder.starts_with("DIR")) continue;
     for (std::string& path : setting.values) {
       if (path != "-") path = std::filesystem::absolute(path);
@@ -285,14 +286,15 @@ std::string Flags::to_config() const {
   return to_yaml(settings);
 }
 
-bool Flags::typed(const std::string& name) const {
-  return std::ranges::any_of(flags_,
-                             [&](const Flag& flag) { return flag.typed && flag.name == name; });
-}
-
-bool Flags::given(const std::string& name) const {
-  return std::ranges::any_of(flags_,
-                             [&](const Flag& flag) { return flag.given && flag.name == name; });
+Properties Flags::recorded() const {
+  Properties all;
+  for (const FlagState& flag : flags_) {
+    const FlagRules& rules = flag.rules;
+    if (rules.recorded_if ? rules.recorded_if() : rules.recorded && flag.words != flag.fallback) {
+      all["--" + flag.name] = fmt::to_string(fmt::join(flag.words, " "));
+    }
+  }
+  return all;
 }
 
 }  // namespace lockstep::cli

@@ -1,19 +1,24 @@
 #pragma once
 
+#include <algorithm>
+#include <deque>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "apps/cli/commands/commands.hpp"
 #include "apps/cli/flags/config_file.hpp"
-#include "lockstep/error.hpp"
+#include "lockstep/checkpoint.hpp"
 
 namespace cxxopts {
 class Options;
 }
 
 namespace lockstep::cli {
+
+using Arguments = std::span<const char* const>;
+using Words = std::vector<std::string>;
 
 /// The values that a number may take, and how an error says so.
 struct Bounds {
@@ -26,89 +31,142 @@ struct Bounds {
   std::string wording;
 };
 
-/// A subcommand's flags, over cxxopts. Each is declared with the variable that it sets, whose value
-/// is its default. A bad value throws a `UsageError` that names the flag, which cxxopts does not.
+/// What a declaration can add about a flag.
+struct FlagRules {
+  /// Whether it is part of the experiment, so that a run cannot resume with another value. At its
+  /// default it is not stored, which lets runs from before the flag existed resume.
+  bool recorded = false;
+  /// If set, it is stored whenever this holds, at its default too.
+  std::function<bool()> recorded_if{};
+  /// If the command line has this flag, it overrides these others in the config too.
+  Words displaces{};
+};
+
+/// All that `Flags` knows of one flag. A placeholder that begins with FILE or DIR marks a path, one
+/// that ends in dots a list, and an empty one a toggle.
+struct FlagState {
+  [[nodiscard]] bool is_list() const { return placeholder.ends_with("..."); }
+
+  std::string name;
+  std::string placeholder;
+  Words words;  ///< Its value, as a config would have it.
+  FlagRules rules;
+  Words fallback = words;
+  /// Stores a value, or adds it to a list, and returns its word. Throws `UsageError`.
+  std::function<std::string(const std::string& given)> parse{};
+  bool required = false;
+  bool typed = false;
+};
+
+/// A declared flag. It has its default until `Flags::parse`, and must not outlive its `Flags`.
+template <class T>
+class Flag {
+ public:
+  Flag(const FlagState& state, const T& value) : state_(state), value_(value) {}
+
+  const T& operator*() const { return value_; }
+  const T* operator->() const { return &value_; }
+
+  [[nodiscard]] const std::string& name() const { return state_.name; }
+  /// Whether the command line has it.
+  [[nodiscard]] bool typed() const { return state_.typed; }
+  /// That, or whether the config sets it to another value than its default.
+  [[nodiscard]] bool given() const { return typed() || state_.words != state_.fallback; }
+
+ private:
+  const FlagState& state_;
+  const T& value_;
+};
+
+/// A subcommand's flags, over cxxopts. The help, the config files and the check at resuming all
+/// follow from the declarations. A bad value throws a `UsageError` that names the flag.
 ///
 /// Of a flag that is given twice the last counts, unless it takes a list: those take several words,
-/// and add up. A placeholder that begins with FILE or DIR marks a path.
+/// and add up.
 class Flags {
  public:
-  using Words = std::vector<std::string>;
-
   Flags(const std::string& command, const std::string& description, const std::string& usage);
   ~Flags();
 
   /// Starts a heading in the help text.
-  void section(const std::string& title);
+  Flags& section(const std::string& title);
 
-  void required(const std::string& name, std::string& value, const std::string& placeholder,
-                const std::string& help);
-  void text(const std::string& name, std::string& value, const std::string& placeholder,
-            const std::string& help);
-  void choice(const std::string& name, std::string& value, const Words& choices,
-              const std::string& help);
-  void toggle(const std::string& name, bool& value, const std::string& help);
+  Flag<std::string> required(const std::string& name, const std::string& placeholder,
+                             const std::string& help);
+  Flag<std::string> text(const std::string& name, const std::string& placeholder,
+                         const std::string& fallback, const std::string& help,
+                         FlagRules rules = {});
+  Flag<bool> toggle(const std::string& name, const std::string& help, FlagRules rules = {});
+  Flag<Words> files(const std::string& name, const std::string& help, FlagRules rules = {});
+  Flag<std::vector<double>> numbers(const std::string& name, const Bounds& bounds,
+                                    const std::string& help);
 
   /// For `int`, `std::int64_t`, `std::uint64_t` and `double`.
   template <class T>
-  void number(const std::string& name, T& value, const Bounds& bounds, const std::string& help);
+  Flag<T> number(const std::string& name, T fallback, const Bounds& bounds, const std::string& help,
+                 FlagRules rules = {});
 
-  void files(const std::string& name, Words& values, const std::string& help);
-  void numbers(const std::string& name, std::vector<double>& values, const Bounds& bounds,
-               const std::string& help);
+  Flag<std::string> choice(const std::string& name, const std::string& fallback,
+                           const Words& choices, const std::string& help, FlagRules rules = {});
+
+  /// The same, where each word stands for a value.
+  template <class T>
+  Flag<T> choice_of(const std::string& name, const std::string& fallback,
+                    const std::vector<std::pair<std::string, T>>& choices, const std::string& help,
+                    FlagRules rules = {}) {
+    Words words(choices.size());
+    std::ranges::transform(choices, words.begin(), [](const auto& each) { return each.first; });
+    choice(name, fallback, words, help, std::move(rules));
+    const auto value_of = [=](const std::string& word) {
+      return choices[std::ranges::find(words, word) - words.begin()].second;
+    };
+    return bind<T>(value_of(fallback),
+                   [value_of, check = flags_.back().parse](const std::string& given, T& value) {
+                     value = value_of(check(given));
+                     return given;
+                   });
+  }
 
   /// The arguments that belong to no flag. There must be one at least.
-  void operands(Words& values, const std::string& what);
+  const Words& operands(const std::string& what);
 
   /// Adds `--config FILE`, for the flags that the command line leaves out.
-  void config_file();
-  [[nodiscard]] const std::string& config_path() const { return config_path_; }
+  Flag<std::string> config_file();
 
-  /// If the command line has this flag, it overrides these others in the config too.
-  void displaces(const std::string& name, const Words& others);
-
-  /// Sets the variables. If help was asked for, it prints that instead and returns false.
+  /// If help was asked for, it prints that instead and returns false.
   [[nodiscard]] bool parse(Arguments arguments);
 
-  /// Whether the command line has this flag, or the config sets it to another value than its
-  /// default.
-  [[nodiscard]] bool given(const std::string& name) const;
-  /// Whether the command line has it.
-  [[nodiscard]] bool typed(const std::string& name) const;
-
-  /// A config with the present value of every variable, and with absolute paths.
+  /// A config with the value of every flag, and with absolute paths.
   [[nodiscard]] std::string to_config() const;
+  /// The flags that a checkpoint records, for `TrainerOptions::settings`.
+  [[nodiscard]] Properties recorded() const;
 
   /// An error that points to the help.
   [[nodiscard]] UsageError misuse(const std::string& problem) const;
 
  private:
-  struct Flag {
-    std::string name;
-    std::function<void(const std::string&)> set;  ///< For a list, it adds.
-    std::function<Words()> get;
-    std::string placeholder;  ///< Empty for a toggle. That of a list ends in dots.
-    bool required = false;
-    bool given = false;
-    bool typed = false;
-    Words displaced_by{};
+  void declare(FlagState flag, const std::string& help);
 
-    [[nodiscard]] bool is_list() const { return placeholder.ends_with("..."); }
-  };
+  /// Gives the flag that was declared last its value, and the function that sets that.
+  template <class T>
+  Flag<T> bind(T fallback, std::function<std::string(const std::string&, T&)> set) {
+    const auto value = std::make_shared<T>(std::move(fallback));
+    flags_.back().parse = [value, set = std::move(set)](const std::string& given) {
+      return set(given, *value);
+    };
+    return {flags_.back(), *value};
+  }
 
-  void add(Flag flag, const std::string& help);
-  [[nodiscard]] Flag* find(const std::string& name);
+  [[nodiscard]] FlagState* find(const std::string& name);
   [[nodiscard]] Words names() const;
   [[nodiscard]] Words with_a_flag_for_each_value(Arguments arguments);
-  void take_strays(const Words& strays);
   void apply(const Setting& setting);
 
   std::unique_ptr<cxxopts::Options> options_;
   Words sections_{""};
-  std::vector<Flag> flags_;
-  std::string config_path_;
-  Words* operands_ = nullptr;
+  std::deque<FlagState> flags_;
   std::string operand_name_;
+  Words operands_;
 };
 
 }  // namespace lockstep::cli

@@ -21,7 +21,7 @@ void RunWriter::on_start_up(Trainer& trainer, Coordinator& replicas) {
 void RunWriter::on_training_start() {
   const std::string config =
       "# Each start of the run writes this anew. For 'lockstep train --config FILE'.\n" +
-      options_.as_config;
+      options_.flags.to_config();
   write_file(inputs_.run.path() / "config.yaml", bytes_of(config));
   nmt::write_blueprint(inputs_.run.path() / "blueprint", inputs_.model);
 }
@@ -48,7 +48,7 @@ void RunWriter::on_finish(const TrainingResult& result) {
 
 void RunWriter::write_model(const char* name) {
   nmt::write_model(inputs_.run.path() / name, inputs_.model,
-                   replicas_->model_state(options_.weights()));
+                   replicas_->model_state(options_.model_weights()));
 }
 
 }  // namespace lockstep::cli

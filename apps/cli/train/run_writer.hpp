@@ -9,7 +9,7 @@ namespace lockstep::cli {
 class RunWriter final : public Callback {
  public:
   /// All must outlive it.
-  RunWriter(const TrainOptions& options, const TrainInputs& inputs, const Profiler& profiler)
+  RunWriter(const TrainFlags& options, const TrainInputs& inputs, const Profiler& profiler)
       : options_(options), inputs_(inputs), profiler_(profiler) {}
 
   void on_start_up(Trainer& trainer, Coordinator& replicas) override;
@@ -23,7 +23,7 @@ class RunWriter final : public Callback {
  private:
   void write_model(const char* name);
 
-  const TrainOptions& options_;
+  const TrainFlags& options_;
   const TrainInputs& inputs_;
   const Profiler& profiler_;
   Trainer* trainer_ = nullptr;

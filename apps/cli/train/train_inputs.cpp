@@ -32,38 +32,38 @@ nmt::Vocabulary learn_vocabulary(const std::vector<nmt::ParallelText>& corpora, 
 }
 
 /// A run learns its vocabulary once, and keeps it for when it resumes.
-nmt::Vocabulary vocabulary_for(const TrainOptions& options,
+nmt::Vocabulary vocabulary_for(const TrainFlags& options,
                                const std::vector<nmt::ParallelText>& corpora) {
-  if (!options.spm_model.empty()) return nmt::Vocabulary::load(options.spm_model);
-  const fs::path kept = fs::path(options.out) / "vocabulary.spm";
-  const bool resumes = !Trainer::checkpoints_in(options.out).empty();
+  if (!options.spm_model->empty()) return nmt::Vocabulary::load(*options.spm_model);
+  const fs::path kept = fs::path(*options.out) / "vocabulary.spm";
+  const bool resumes = !Trainer::checkpoints_in(*options.out).empty();
   if (resumes && fs::exists(kept)) return nmt::Vocabulary::load(kept);
-  nmt::Vocabulary vocabulary = learn_vocabulary(corpora, options.vocab_size);
+  nmt::Vocabulary vocabulary = learn_vocabulary(corpora, *options.vocab_size);
   // With a checkpoint there, it is not yet known whether this is the run's own vocabulary.
   if (!resumes) write_file(kept, bytes_of(vocabulary.serialized(nmt::Side::source)));
   return vocabulary;
 }
 
-nmt::TrainedModel new_model(const TrainOptions& options,
+nmt::TrainedModel new_model(const TrainFlags& options,
                             const std::vector<nmt::ParallelText>& corpora) {
   nmt::TrainedModel model{
-      {nmt::ModelConfig::architecture(options.arch), vocabulary_for(options, corpora)}};
+      {nmt::ModelConfig::architecture(*options.arch), vocabulary_for(options, corpora)}};
   model.config.vocabulary = model.vocabulary.size();
-  fmt::print(stderr, "{} model with {} pieces\n", options.arch,
+  fmt::print(stderr, "{} model with {} pieces\n", *options.arch,
              text::with_commas(model.vocabulary.size()));
   return model;
 }
 
-nmt::TrainedModel given_model(const TrainOptions& options) {
+nmt::TrainedModel given_model(const TrainFlags& options) {
   for (const char* name : {"model", "best"}) {
     std::error_code absent;
-    if (fs::equivalent(options.init_from, fs::path(options.out) / name, absent)) {
+    if (fs::equivalent(*options.init_from, fs::path(*options.out) / name, absent)) {
       throw UsageError(fmt::format("this run would replace --init-from {}; give another --out",
-                                   options.init_from));
+                                   *options.init_from));
     }
   }
-  nmt::TrainedModel model = nmt::read_model(options.init_from);
-  fmt::print(stderr, "fine-tuning {}, with {} pieces\n", options.init_from,
+  nmt::TrainedModel model = nmt::read_model(*options.init_from);
+  fmt::print(stderr, "fine-tuning {}, with {} pieces\n", *options.init_from,
              text::with_commas(model.vocabulary.size()));
   if (model.config.has_start) {
     fmt::print(stderr,
@@ -93,23 +93,28 @@ nmt::Corpus tokenize(const char* purpose, const fs::path& cache, const nmt::Para
 
 }  // namespace
 
-TrainInputs TrainInputs::load(const TrainOptions& options) {
+TrainInputs TrainInputs::load(const TrainFlags& options) {
   std::vector<nmt::ParallelText> corpora;
-  for (const DataFlags::Paths& paths : options.data.corpora()) corpora.emplace_back(paths);
+  for (std::size_t i = 0; i < options.sources->size(); ++i) {
+    corpora.emplace_back(Words{options.sources->at(i), options.targets->at(i)});
+  }
+  for (const std::string& table : *options.tables) corpora.emplace_back(Words{table});
   std::optional<nmt::ParallelText> held_out;
-  if (!options.data.validation().empty()) held_out.emplace(options.data.validation());
+  if (options.valid_table.given()) held_out.emplace(Words{*options.valid_table});
+  if (options.valid_source.given())
+    held_out.emplace(Words{*options.valid_source, *options.valid_target});
 
-  TrainInputs inputs{RunDirectory(options.out), options.init_from.empty()
-                                                    ? new_model(options, corpora)
-                                                    : given_model(options)};
-  inputs.model.config = options.for_training(inputs.model.config);
+  TrainInputs inputs{RunDirectory(*options.out), options.init_from->empty()
+                                                     ? new_model(options, corpora)
+                                                     : given_model(options)};
+  inputs.model.config = training_config(options, inputs.model.config);
   const fs::path cache = inputs.run.path() / "cache";
   const nmt::Vocabulary& vocabulary = inputs.model.vocabulary;
   for (std::size_t i = 0; i < corpora.size(); ++i) {
     const std::string name = i == 0 ? "train.tokens" : fmt::format("train-{}.tokens", i + 1);
     inputs.corpora.push_back({tokenize("training", cache / name, corpora[i], vocabulary,
-                                       std::min(options.max_tokens, nmt::max_positions)),
-                              options.data.weight(i)});
+                                       std::min(*options.max_tokens, nmt::max_positions)),
+                              options.weights->empty() ? 1 : options.weights->at(i)});
   }
   if (held_out) {
     // A sentence over --max-tokens is still validated on, in a batch of its own.
@@ -121,15 +126,17 @@ TrainInputs TrainInputs::load(const TrainOptions& options) {
 }
 
 Properties TrainInputs::fingerprints() const {
-  std::vector<std::string> each;
-  each.reserve(corpora.size());
-  for (const auto& [corpus, weight] : corpora) {
-    each.push_back(corpus.fingerprint() + (weight == 1 ? "" : fmt::format(", weight {}", weight)));
-  }
-  Properties all{{"the vocabulary", model.vocabulary.fingerprint()},
-                 {"the training data", fmt::to_string(fmt::join(each, "; "))}};
-  if (validation) all["the validation data"] = validation->tokens.corpus.fingerprint();
-  if (!model.weights.empty()) all["the initial weights"] = fingerprint(model.weights);
+  Properties all{{"vocabulary.pieces", fmt::to_string(model.vocabulary.size())},
+                 {"vocabulary.hash", model.vocabulary.fingerprint()}};
+  const auto add = [&all](const std::string& name, const nmt::WeightedCorpus& text) {
+    all[name + ".pairs"] = fmt::to_string(text.corpus.size());
+    all[name + ".hash"] = text.corpus.fingerprint();
+    if (text.weight != 1) all[name + ".weight"] = fmt::to_string(text.weight);
+  };
+  for (std::size_t i = 0; i < corpora.size(); ++i)
+    add(fmt::format("corpora.{}", i + 1), corpora[i]);
+  if (validation) add("validation", validation->tokens);
+  if (!model.weights.empty()) all["initial_weights.hash"] = fingerprint(model.weights);
   return all;
 }
 

@@ -19,7 +19,7 @@ struct TrainInputs {
   };
 
   /// Takes the run directory, and tokenizes the text into it. Throws `UsageError` for bad input.
-  static TrainInputs load(const TrainOptions& options);
+  static TrainInputs load(const TrainFlags& options);
 
   /// What a run must have again to resume.
   [[nodiscard]] Properties fingerprints() const;

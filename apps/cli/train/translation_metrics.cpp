@@ -12,7 +12,7 @@ void TranslationMetrics::on_start_up(Trainer& trainer, Coordinator& replicas) {
 }
 
 void TranslationMetrics::on_validation_metrics(std::int64_t update, Metrics& metrics) {
-  if (options_.valid_beam == 0) return;
+  if (*options_.valid_beam == 0) return;
   const auto& [sources, references] = inputs_.validation->text;
   const text::Lines translations = translate(sources.lines);
   const text::Scoring how = options_.valid_scoring.value();
@@ -30,11 +30,10 @@ void TranslationMetrics::on_validation_metrics(std::int64_t update, Metrics& met
 
 /// In the batches that `lockstep translate` makes by default, and so to the same text.
 text::Lines TranslationMetrics::translate(std::span<const std::string> lines) const {
-  const auto evaluate = [this](std::vector<Batch> batches, const std::string& objective) {
-    return replicas_->evaluate(std::move(batches), options_.weights(), objective);
+  const auto map = [this](const std::string& call, const std::vector<Batch>& batches) {
+    return replicas_->map(call, batches, {.weights = options_.model_weights()});
   };
-  const nmt::Translator translator{
-      evaluate, inputs_.model.vocabulary, {.beam = options_.valid_beam}};
+  const nmt::Translator translator{map, inputs_.model.vocabulary, {.beam = *options_.valid_beam}};
   text::Lines best;
   while (!lines.empty()) {
     const std::span part = lines.first(std::min(lines.size(), nmt::lines_at_a_time));

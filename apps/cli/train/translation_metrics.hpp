@@ -9,7 +9,7 @@ namespace lockstep::cli {
 class TranslationMetrics final : public Callback {
  public:
   /// Both must outlive it. It does nothing under `--valid-beam 0`.
-  TranslationMetrics(const TrainOptions& options, const TrainInputs& inputs)
+  TranslationMetrics(const TrainFlags& options, const TrainInputs& inputs)
       : options_(options), inputs_(inputs) {}
 
   void on_start_up(Trainer& trainer, Coordinator& replicas) override;
@@ -19,7 +19,7 @@ class TranslationMetrics final : public Callback {
  private:
   [[nodiscard]] text::Lines translate(std::span<const std::string> lines) const;
 
-  const TrainOptions& options_;
+  const TrainFlags& options_;
   const TrainInputs& inputs_;
   Trainer* trainer_ = nullptr;
   Coordinator* replicas_ = nullptr;

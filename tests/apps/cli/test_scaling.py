@@ -12,7 +12,7 @@ def test_a_scaled_cosine_follows_the_progress_to_the_recipes_last_epoch(corpus, 
     flags += ["--lr-scheduler", "cosine", "--warmup-updates", 0, "--max-epochs", 1]
     assert " batches | gain" in lockstep(*training(corpus, tmp_path, *flags))[1]
     manifest = json.loads((max((tmp_path / "checkpoints").iterdir()) / "manifest.json").read_text())
-    length = int(manifest["sections"]["settings"]["the cosine schedule's last update"])
+    length = int(manifest["sections"]["settings"]["cosine.last_update"])
 
     progress = 0
     for event in events(tmp_path, "update"):

@@ -35,7 +35,8 @@ def test_local_sgd_saves_the_mean_and_resumes_on_another_count(corpus, tmp_path)
 def test_gossip_takes_its_flags(corpus, tmp_path):
     flags = "--sync gossip --sync-freq 1 --gossip-graph ring --gossip-async --comm-streams 2"
     sections = train(corpus, tmp_path, flags)[2]
-    assert sections["options"]["sync"] == "gossip every 1 on the ring graph, overlapped"
+    names = ["sync", "sync.period", "sync.graph", "sync.overlap"]
+    assert [sections["options"][name] for name in names] == ["gossip", "1", "ring", "true"]
 
 
 def test_async_keeps_to_its_bound(corpus, tmp_path):

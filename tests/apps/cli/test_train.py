@@ -169,20 +169,36 @@ def test_refuses_to_resume_with_other_settings_or_data(corpus, baseline):
     before = weights(baseline)
     for flags, named in [
         (("--dropout", 0.1), "--dropout was '0.3'"),
-        (("--target", corpus / "train.en"), "training data"),
-        (("--spm-model", RELEASED / "model/source.spm"), "the vocabulary was"),
+        (("--target", corpus / "train.en"), "corpora.1.hash was"),
+        (("--attention-dropout", 0.1), "--attention-dropout was 'not set' and is now '0.1'"),
+        (("--lr", 0.5), "optimizer.lr was"),
+        (("--spm-model", RELEASED / "model/source.spm"), "vocabulary.hash was"),
     ]:
         assert named in lockstep(*training(corpus, baseline, *RECIPE, *flags), code=2)[1]
     assert weights(baseline) == before
 
 
-def test_describes_an_experiment_as_released_runs_do(tmp_path):
-    text = ["--source", RELEASED / "source.txt", "--target", RELEASED / "target.txt"]
-    flags = ["--spm-model", RELEASED / "model/source.spm", "--max-updates", 1, "--devices", "cpu"]
-    lockstep("train", *text, *flags, "--out", tmp_path)
+TEXT = [RELEASED / "source.txt", RELEASED / "target.txt"]
+EXPERIMENTS = {
+    "program, plain": [
+        *["--source", TEXT[0], "--target", TEXT[1], "--spm-model", RELEASED / "model/source.spm"]
+    ],
+    "program, fine-tuning": [
+        *["--source", *TEXT, TEXT[0], "--target", TEXT[1], TEXT[1], TEXT[0], "--weights", 2, 1, 0.5],
+        *["--valid-source", TEXT[0], "--valid-target", TEXT[1], "--best-metric", "bleu"],
+        *["--init-from", RELEASED / "model", "--lr-scheduler", "cosine", "--warmup-updates", 0],
+        *["--attention-dropout", 0.2, "--optimizer", "nag"],
+    ],
+}
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_records_an_experiment_as_stored_runs_do(tmp_path, name):
+    """format_1_test.cpp shows that the same commands' sentences of format 1 become these fields."""
+    lockstep("train", *EXPERIMENTS[name], "--max-updates", 1, "--devices", "cpu", "--out", tmp_path)
     manifest = json.loads((tmp_path / "checkpoints/update-00000001/manifest.json").read_text())
-    released = json.loads((RELEASED / "train-sections.json").read_text())
-    assert {name: manifest["sections"][name] for name in ["options", "settings"]} == released
+    stored = json.loads((RELEASED.parent / "format-2/experiments.json").read_text())[name]
+    assert {part: manifest["sections"][part] for part in ["options", "trainer", "settings"]} == stored
 
 
 BAD_INPUT = [

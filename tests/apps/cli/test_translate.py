@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from conftest import RELEASED, at_a_terminal, command, lines_of, lockstep, read_until
@@ -101,3 +102,21 @@ def test_names_what_is_wrong(learned, tmp_path):
     assert "has 6 lines but the standard input has 1" in refusal(*given)
     assert "has 6 lines but the standard input has 7" in refusal(*given, text="a\n" * 7)
     assert "cannot score line 2" in refusal(*given, text="a\n" + "a " * 1100)
+
+
+@pytest.mark.parametrize("flags", [[], ["--score-reference", RELEASED / "target.txt"]])
+def test_outlives_a_replica_that_is_killed(flags):
+    arguments = ["translate", "--model", RELEASED / "model", "--devices", "cpu", "--replicas", 2]
+    arguments += ["--buffer-size", 3, "--max-tokens", 1, *flags]
+    lines = (RELEASED / "source.txt").read_bytes().splitlines(keepends=True)
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command(*arguments), bufsize=0, **pipes) as process:
+        process.stdin.write(b"".join(lines[:3]))
+        first = b"".join(process.stdout.readline() for _ in range(3))
+        tasks = Path(f"/proc/{process.pid}/task").iterdir()
+        replicas = [pid for task in tasks for pid in (task / "children").read_text().split()]
+        os.kill(int(replicas[1]), signal.SIGKILL)
+        rest, messages = process.communicate(b"".join(lines[3:]), timeout=120)
+    assert process.returncode == 0
+    assert b"SIGKILL" in messages
+    assert (first + rest).decode() == lockstep(*arguments, text=b"".join(lines))[0]

@@ -40,7 +40,7 @@ Batch counting(RandomKey key) {
 struct Outcome {
   double loss;  ///< On unseen sentences. Guessing gives 3.
   TensorMap weights;
-  std::vector<double> translations;
+  std::vector<Bytes> translations;
 };
 
 Outcome train(CoordinatorOptions options, const nmt::ModelConfig& config = one_layer) {
@@ -56,10 +56,7 @@ Outcome train(CoordinatorOptions options, const nmt::ModelConfig& config = one_l
     return nmt::SearchJob{{source, {7, 8}}, 0, {.beam = 3, .n_best = 2}}.pack();
   };
   return {replicas.evaluate({counting({2})}).mean_loss(), replicas.model_state(),
-          replicas
-              .evaluate({search({17, 18, 19, 0}), search({3, 4, 5})}, Weights::current,
-                        nmt::SearchJob::name)
-              .gathered.at(nmt::SearchJob::name)};
+          replicas.map(nmt::SearchJob::name, {search({17, 18, 19, 0}), search({3, 4, 5})})};
 }
 
 class ShortRun : public OnPool {
@@ -67,7 +64,8 @@ class ShortRun : public OnPool {
   static void expect_to_learn_to_the_same_bits(Precision precision) {
     const Outcome alone = train(Pool{GetParam().backend, 1}.with({.precision = precision}));
     EXPECT_LT(alone.loss, 1);
-    EXPECT_EQ(nmt::SearchJob::unpack_answer(alone.translations).size(), 4);
+    EXPECT_THAT(nmt::SearchJob::unpack_answer(alone.translations.at(1)),
+                testing::ElementsAre(testing::SizeIs(2), testing::SizeIs(2)));
     const Outcome shared = train(on_pool({.precision = precision}));
     EXPECT_TRUE(shared.weights == alone.weights);
     EXPECT_EQ(shared.translations, alone.translations);

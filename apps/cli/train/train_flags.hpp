@@ -1,0 +1,218 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "apps/cli/flags/common_flags.hpp"
+#include "lockstep/trainer.hpp"
+
+namespace lockstep::cli {
+
+/// The flags of `lockstep train`, in the order of its help. A flag is its declaration here and its
+/// use, which for most is in train_options.cpp. One that changes the weights needs
+/// `{.recorded = true}`, unless it only sets an option that the library records.
+class TrainFlags {
+  const Bounds any_ = Bounds::at_least(0);
+  const Bounds positive_ = Bounds::at_least(1);
+  const Bounds fraction_ = Bounds::fraction();
+
+ public:
+  /// The length of a run that is given none.
+  static constexpr int default_epochs = 20;
+
+  Flags flags{
+      "train",
+      "Train a translation model on parallel text. The same command again resumes the run,\n"
+      "and ends in the same weights on any number of replicas.",
+      "--source FILE --target FILE --out DIR [OPTION...]"};
+  Flag<std::string> config = flags.config_file();
+
+  Flag<Words> sources =
+      flags.section("Data").files("source", "Raw text, one sentence a line; a file for each corpus",
+                                  {.displaces = {"tsv", "weights"}});
+  Flag<Words> targets = flags.files("target", "Their translations, line by line");
+  Flag<Words> tables =
+      flags.files("tsv", "Corpora with a source, a tab and its target on each line",
+                  {.displaces = {"source", "target", "weights"}});
+  Flag<std::vector<double>> weights = flags.numbers(
+      "weights", {[](double x) { return x > 0 && x <= 10'000; }, "above 0 and up to 10000"},
+      "How often an epoch takes each corpus, those of --tsv last; 1 if not given");
+  Flag<std::string> valid_source =
+      flags.text("valid-source", "FILE", "", "Text to validate on", {.displaces = {"valid-tsv"}});
+  Flag<std::string> valid_target = flags.text("valid-target", "FILE", "", "Its translation");
+  Flag<std::string> valid_table = flags.text("valid-tsv", "FILE", "", "Or both, with a tab between",
+                                             {.displaces = {"valid-source", "valid-target"}});
+  Flag<std::string> out =
+      flags.required("out", "DIR", "The run directory; a run that is there already resumes");
+
+  Flag<std::string> init_from = flags.section("Model").text(
+      "init-from", "DIR", "", "Fine-tune this model, of ours or in Transformers' Marian layout",
+      {.displaces = {"arch", "vocab-size", "spm-model"}});
+  Flag<std::string> arch =
+      flags.choice("arch", "tiny", {"tiny", "small", "base", "big"}, "The Transformer's size",
+                   {.recorded_if = [this] { return init_from->empty(); }});
+  Flag<int> vocab_size = flags.number(
+      "vocab-size", 8000, Bounds::between(4, 1'000'000),
+      "The most BPE pieces to learn, for both languages together",
+      {.recorded_if = [this] { return learns_vocabulary(); }, .displaces = {"spm-model"}});
+  Flag<std::string> spm_model =
+      flags.text("spm-model", "FILE", "", "A SentencePiece model to use instead",
+                 {.displaces = {"vocab-size"}});
+  Flag<double> dropout = flags.number("dropout", 0.1, fraction_,
+                                      "On embeddings and sublayer outputs", always_recorded());
+  Flag<double> attention_dropout = flags.number("attention-dropout", 0.0, fraction_,
+                                                "On attention's weights", {.recorded = true});
+  Flag<double> activation_dropout = flags.number(
+      "activation-dropout", 0.0, fraction_, "Within the feed-forward layers", {.recorded = true});
+  Flag<double> label_smoothing =
+      flags.number("label-smoothing", 0.1, fraction_,
+                   "The probability that is spread over all pieces", always_recorded());
+
+  NumericsFlags numerics{flags.section("Numerics")};
+  Flag<Reduction> reduction = flags.choice_of<Reduction>(
+      "reduction", "ordered", {{"ordered", Reduction::ordered}, {"fast", Reduction::fast}},
+      "How gradients are added; fast gives up the same bits");
+  Flag<double> fp16_init_scale = flags.number("fp16-init-scale", LossScaling().initial, positive_,
+                                              "The first loss scale, which each overflow halves");
+  Flag<std::int64_t> fp16_scale_window =
+      flags.number("fp16-scale-window", LossScaling().growth_interval, positive_,
+                   "Updates without overflow after which it doubles");
+
+  Flag<int> max_tokens =
+      flags.section("Optimization")
+          .number("max-tokens", 1024, Bounds::at_least(2),
+                  "The most tokens on either side of a batch", always_recorded());
+  Flag<int> batches_per_update =
+      flags.number("batches-per-update", 8, positive_, "Over all replicas together");
+  Flag<std::string> optimizer =
+      flags.choice("optimizer", "adam", {"adam", "adamw", "sgd", "nag"}, "nag is Nesterov's SGD");
+  Flag<double> lr = flags.number("lr", 0.001, Bounds::above_zero(),
+                                 "The peak learning rate; for noam, its factor");
+  Flag<std::string> lr_scheduler =
+      flags.choice("lr-scheduler", "inverse_sqrt", {"constant", "inverse_sqrt", "noam", "cosine"},
+                   "After the warm-up", always_recorded());
+  Flag<std::int64_t> warmup_updates = flags.number(
+      "warmup-updates", 400L, any_, "The rate rises linearly over these", always_recorded());
+  Flag<double> clip_norm =
+      flags.number("clip-norm", 1.0, any_, "The largest gradient norm, or 0 for no clipping");
+  Flag<double> weight_decay =
+      flags.number("weight-decay", 0.0, any_, "An L2 penalty, or decoupled for adamw");
+  Flag<double> momentum = flags.number("momentum", 0.9, fraction_, "For sgd and nag");
+  Flag<double> adam_beta1 = flags.number("adam-beta1", 0.9, fraction_, "The decay of Adam's mean");
+  Flag<double> adam_beta2 =
+      flags.number("adam-beta2", 0.98, fraction_, "The decay of Adam's variance");
+  Flag<double> adam_eps =
+      flags.number("adam-eps", 1e-8, Bounds::above_zero(), "Added to Adam's denominator");
+  Flag<double> ema_decay =
+      flags.number("ema-decay", 0.0, fraction_,
+                   "Validate and write a moving average of the weights, as with 0.999; 0 for none");
+  Flag<std::uint64_t> seed =
+      flags.number("seed", 1UL, any_, "For the weights, the data's order and dropout");
+
+  Flag<std::string> best_metric = flags.section("Validation")
+                                      .choice("best-metric", "loss", {"loss", "bleu", "chrf"},
+                                              "For best/, --keep-best and --patience");
+  FlagRules if_monitored{.recorded_if = [this] { return *best_metric != "loss"; }};
+  Flag<std::size_t> valid_beam =
+      flags.number("valid-beam", 1UL, Bounds::between(0, 1000),
+                   "For BLEU and chrF, or 0 to translate nothing", if_monitored);
+  ScoringFlags valid_scoring{flags, "valid-", if_monitored};
+
+  Flag<int> base_batches =
+      flags.section("Another batch size than the recipe's")
+          .number("base-batches-per-update", 0, any_,
+                  "What the other flags were tuned for, or 0 for --batches-per-update");
+  Flag<std::string> lr_scaling = flags.choice(
+      "lr-scaling", "auto", {"auto", "adascale", "adamscale", "linear", "sqrt", "legw", "none"},
+      "How the rate follows a larger batch; auto is adamscale for Adam, else adascale");
+  Flag<bool> adaptive_batch =
+      flags.toggle("adaptive-batch", "Keep choosing the count with the most progress a second");
+  Flag<int> max_batches =
+      flags.number("max-batches-per-update", 0, any_, "The most that it may choose");
+  Flag<std::string> replay =
+      flags.text("replay-batch-sizes", "FILE", "",
+                 "Repeat the choices in a run's batch-sizes.jsonl, to the same bits");
+
+  Flag<std::int64_t> max_updates = flags
+                                       .section("Length (0 is no limit; with none at all, " +
+                                                std::to_string(default_epochs) + " epochs)")
+                                       .number("max-updates", 0L, any_, "Stop after this update");
+  Flag<std::int64_t> max_epochs = flags.number("max-epochs", 0L, any_, "Stop after this epoch");
+  Flag<int> patience = flags.number(
+      "patience", 0, any_, "Stop after this many validations without a better --best-metric");
+
+  MachineFlags machine{flags.section("Machine")};
+
+  Flag<std::string> sync =
+      flags.section("Synchronization")
+          .choice("sync", "allreduce", {"allreduce", "local", "gossip", "async"},
+                  "Only allreduce gives the same bits on any number of replicas");
+  Flag<std::int64_t> sync_freq = flags.number("sync-freq", LocalSgd().period, positive_,
+                                              "Updates between two means, for local and gossip");
+  Flag<GossipGraph> gossip_graph =
+      flags.choice_of<GossipGraph>("gossip-graph", "exponential",
+                                   {{"ring", GossipGraph::ring},
+                                    {"exponential", GossipGraph::exponential},
+                                    {"complete", GossipGraph::complete}},
+                                   "Whom a replica takes its mean with");
+  Flag<bool> gossip_async =
+      flags.toggle("gossip-async", "Let the weights travel during the next update");
+  Flag<int> max_staleness =
+      flags.number("max-staleness", Asynchronous().max_staleness, any_,
+                   "For async, the most updates that may land while one is under way");
+  Flag<Compression> compress = flags.choice_of<Compression>(
+      "compress", "none",
+      {{"none", Compression::none}, {"fp16", Compression::fp16}, {"bf16", Compression::bf16}},
+      "Exchange in half precision");
+  Flag<double> premultiplier = flags.number("premultiplier", 1.0, Bounds::above_zero(),
+                                            "Scales what is compressed, to keep it in range");
+  Flag<double> bucket_mb =
+      flags.number("bucket-mb", 0.0, Bounds::between(0, 1'000'000),
+                   "MiB to exchange at a time, or 0 for 32 on GPUs and 4 on the CPU");
+  Flag<int> comm_streams =
+      flags.number("comm-streams", 1, Bounds::between(1, 8),
+                   "GPU streams that the buckets take turns on; it changes no bits");
+
+  Flag<int> max_restarts = flags.section("Failure").number(
+      "max-restarts", 5, any_, "Give up after so many lost replicas in a row");
+  Flag<double> snapshot_interval = flags.number(
+      "snapshot-interval", 30.0, any_, "The most seconds of work that a lost replica costs");
+  Flag<OnOutOfMemory> on_oom = flags.choice_of<OnOutOfMemory>(
+      "on-oom", "stop", {{"stop", OnOutOfMemory::stop}, {"skip", OnOutOfMemory::skip}},
+      "For a batch that runs out of memory twice; skip gives up the same bits");
+
+  Flag<std::int64_t> save_interval_updates = flags.section("Output").number(
+      "save-interval-updates", 1000L, any_,
+      "Save this often, and after each epoch; 0 for the latter alone");
+  Flag<std::int64_t> valid_interval_updates =
+      flags.number("valid-interval-updates", 0L, any_, "The same, for validation");
+  Flag<int> keep_last = flags.number("keep-last", 3, any_, "Checkpoints to keep, or 0 for all");
+  Flag<int> keep_best =
+      flags.number("keep-best", 0, any_, "Checkpoints of the best validations to keep too");
+  Flag<std::int64_t> log_interval =
+      flags.number("log-interval", 20L, positive_,
+                   "Updates between progress lines; a terminal gets a bar instead");
+  Flag<bool> profile =
+      flags.toggle("profile", "Print where the time went, and write trace.json for Perfetto");
+
+  // What several flags say together.
+
+  [[nodiscard]] bool learns_vocabulary() const { return init_from->empty() && spm_model->empty(); }
+  [[nodiscard]] std::int64_t epochs() const {
+    return *max_updates == 0 && *max_epochs == 0 && *patience == 0 ? default_epochs : *max_epochs;
+  }
+  /// Whether an update can be larger than the recipe's.
+  [[nodiscard]] bool scales_batches() const {
+    return (*base_batches > 0 && *base_batches < *batches_per_update) || *adaptive_batch ||
+           !replay->empty();
+  }
+  /// The weights that are validated and written as a model.
+  [[nodiscard]] Weights model_weights() const {
+    return *ema_decay > 0 ? Weights::averaged : Weights::current;
+  }
+};
+
+/// Throws `UsageError` for flags that make no sense together.
+void check_together(const TrainFlags& o);
+
+}  // namespace lockstep::cli
