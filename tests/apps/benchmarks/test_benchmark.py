@@ -2,11 +2,13 @@
 
 import json
 import re
+import shlex
 import subprocess
 import sys
 
 import pytest
-from conftest import PROGRAM, ROOT, make_corpus
+import sentencepiece
+from conftest import PROGRAM, ROOT, events, lines_of, make_corpus
 
 
 def benchmark(script, *arguments):
@@ -20,13 +22,64 @@ def benchmark(script, *arguments):
     }
 
 
-def test_runs_both_trainers_and_reports_their_ratios(tmp_path):
-    corpus = make_corpus(tmp_path, pairs=600, held_out=1)
-    benchmark("prepare_data", "--data", tmp_path, corpus / "train.en", corpus / "train.de")
-    brief = ["--rounds", 1, "--warm-up", 1, "--updates", 1, "--max-tokens", 256]
-    rows = benchmark("against_ddp", "--data", tmp_path, *brief, "--peer", "tuned")
-    [ours], [theirs] = rows["Lockstep tokens a second"], rows["PyTorch (tuned)"]
-    assert rows["Ratio"] == [pytest.approx(ours / theirs, rel=0.02)]
+# As sitecustomize.py, this gives the peer a clock on which each optimizer step takes half a second.
+# It also notes how many labels go into each loss, on any rank.
+PEER_SPY = """
+import sys, time
+from pathlib import Path
+
+if any("ddp_peer" in word or word == "--multiprocessing-fork" for word in sys.orig_argv):
+    from torch.nn import functional
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    def noted(logits, labels, real=functional.cross_entropy, **options):
+        with Path(__file__).with_name("labels").open("a") as file:
+            file.write(f"{len(labels)}\\n")
+        return real(logits, labels, **options)
+
+    steps = []
+    register_optimizer_step_post_hook(lambda *_: steps.append(0.5))
+    time.perf_counter = lambda: 100 + sum(steps)
+    functional.cross_entropy = noted
+"""
+
+
+def keeping_metrics(folder):
+    """A program that runs Lockstep, and copies the metrics before the benchmark removes them."""
+    program = folder / "lockstep"
+    program.write_text(f"""#!/bin/sh -e
+{shlex.quote(str(PROGRAM))} "$@"
+while [ "$1" != --out ]; do shift; done
+cp "$2/metrics.jsonl" {shlex.quote(str(folder))}
+""")
+    program.chmod(0o755)
+    return program
+
+
+def test_each_rate_is_the_datas_target_tokens_over_the_timed_updates(tmp_path, monkeypatch):
+    corpus = make_corpus(tmp_path, pairs=30, held_out=1)
+    texts = [corpus / "train.en", corpus / "train.de"]
+    benchmark("prepare_data", "--data", tmp_path, *texts)
+    pieces = sentencepiece.SentencePieceProcessor(model_file=str(tmp_path / "vocabulary.spm"))
+    sources, targets = (sum(len(ids) + 1 for ids in pieces.encode(lines_of(t))) for t in texts)
+    assert sources != targets
+
+    (tmp_path / "sitecustomize.py").write_text(PEER_SPY)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    flags = ["--lockstep", keeping_metrics(tmp_path), "--data", tmp_path, "--peer", "tuned"]
+    flags += ["--rounds", 1, "--warm-up", 1, "--updates", 2]
+    # The corpus makes two batches, one for each replica, so each update is all of it.
+    rows = benchmark("against_ddp", *flags, "--max-tokens", max(sources, targets) * 2 // 3)
+
+    updates = events(tmp_path, "update")
+    assert [event["tokens"] for event in updates] == [targets] * 3
+    assert sum(map(int, lines_of(tmp_path / "labels"))) == 3 * targets
+    ours = 2 * targets / (updates[1]["seconds"] + updates[2]["seconds"])
+    theirs = 2 * targets / (2 * 0.5)
+    # The tolerances are those of the printed digits.
+    assert rows["Lockstep tokens a second"] == [pytest.approx(ours, abs=0.51)]
+    assert rows["PyTorch (tuned)"] == [theirs]
+    assert rows["Ratio"] == [pytest.approx(ours / theirs, abs=0.0051)]
 
 
 def test_times_the_machinery_at_each_size():
