@@ -92,6 +92,12 @@ def test_other_numerics_agree_within_rounding(corpus, baseline, tmp_path, flags)
     assert ("can end in other weights" in messages) == ("fast" in flags)
     for ours, theirs in zip(events(tmp_path, "update"), events(baseline, "update"), strict=True):
         assert ours["loss"] == pytest.approx(theirs["loss"], rel=1e-3)
+    # A flag that did nothing would agree too. More threads need not change a bit.
+    if "--threads" in flags:
+        manifest = json.loads((tmp_path / "checkpoints/update-00000006/manifest.json").read_text())
+        assert manifest["sections"]["platform"]["threads"] == "2"
+    else:
+        assert weights(tmp_path) != weights(baseline)
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -253,7 +259,7 @@ BAD_INPUT = [
 
 
 @pytest.mark.parametrize(("flags", "cause"), BAD_INPUT, ids=[" ".join(f) for f, _ in BAD_INPUT])
-def test_bad_input_is_named_before_any_replica_starts(corpus, tmp_path, monkeypatch, flags, cause):
+def test_bad_input_is_named_before_training_starts(corpus, tmp_path, monkeypatch, flags, cause):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "model").mkdir()
     files = {"short": b"one\n", "empty": b"", "blank": b"\n \n", "latin1": b"eins\nf\xfcnf\n"}
