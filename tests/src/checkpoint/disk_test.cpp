@@ -14,16 +14,20 @@ namespace fs = std::filesystem;
 /// Runs before each of those calls on a checkpoint, and returns the `errno` to fail with, or 0.
 std::function<int()> before_call;
 
-bool fails(const fs::path& path) {
+/// Those that it has run before, each with the name of its file.
+std::vector<std::string> calls_seen;
+
+bool fails(const std::string& call, const fs::path& path) {
   if (!before_call || path.string().find("/checkpoints") == std::string::npos) return false;
+  calls_seen.push_back(call + " " + path.filename().string());
   const int code = before_call();
   if (code != 0) errno = code;
   return code != 0;
 }
 
-bool fails(int file) {
+bool fails(const std::string& call, int file) {
   std::error_code ignored;
-  return fails(fs::read_symlink("/proc/self/fd/" + std::to_string(file), ignored));
+  return fails(call, fs::read_symlink("/proc/self/fd/" + std::to_string(file), ignored));
 }
 
 }  // namespace
@@ -36,11 +40,11 @@ int __real_rename(const char* from, const char* to);
 
 /// In pieces, so that a fault can fall in the middle of a file.
 ssize_t __wrap_write(int file, const void* data, std::size_t size) {
-  return fails(file) ? -1 : __real_write(file, data, std::min<std::size_t>(size, 1 << 15));
+  return fails("write", file) ? -1 : __real_write(file, data, std::min<std::size_t>(size, 1 << 15));
 }
-int __wrap_fsync(int file) { return fails(file) ? -1 : __real_fsync(file); }
+int __wrap_fsync(int file) { return fails("fsync", file) ? -1 : __real_fsync(file); }
 int __wrap_rename(const char* from, const char* to) {
-  return fails(from) ? -1 : __real_rename(from, to);
+  return fails("rename", from) ? -1 : __real_rename(from, to);
 }
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
@@ -92,6 +96,24 @@ TEST_F(Disk, HoldsACheckpointThatLoadsAtEveryStageOfASave) {
     resumed_from.insert(logged(name, "resume", "update").at(0));
   }
   EXPECT_THAT(resumed_from, ElementsAre(1, 2));
+}
+
+/// A kill cannot show a missing fsync. Only a power cut would.
+TEST_F(Disk, HasAllOfACheckpointSyncedBeforeItGetsItsName) {
+  calls_seen.clear();
+  before_call = [] { return 0; };
+  run("a", {.max_updates = 1}, one_);
+  calls_seen.erase(std::ranges::unique(calls_seen).begin(), calls_seen.end());
+  EXPECT_THAT(calls_seen,
+              ElementsAre("write manifest.json", "fsync manifest.json", "write model.safetensors",
+                          "fsync model.safetensors", "write optimizer.safetensors",
+                          "fsync optimizer.safetensors", "fsync update-00000001.partial",
+                          "rename update-00000001.partial", "fsync checkpoints"));
+}
+
+TEST_F(Disk, KeepsEveryCheckpointWithAKeepLastOfZero) {
+  run("a", {.max_updates = 4, .save_interval_updates = 1, .keep_last = 0}, one_);
+  EXPECT_EQ(checkpoints("a").size(), 4);
 }
 
 TEST_F(Disk, ThatIsFullKeepsTheEarlierCheckpointsAndFailsTheRun) {

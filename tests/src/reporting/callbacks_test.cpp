@@ -153,24 +153,36 @@ TEST_F(WithCallbacks, RefusesToDropTheStateOfOneThatIsGone) {
 
 TEST_F(WithCallbacks, KeepsWhatOnResumeDidThroughARecovery) {
   struct : Rememberer {
-    void on_resume(const ResumeReport& /*report*/) override { seen += "|"; }
+    void on_start_up(Trainer& running, Coordinator& /*replicas*/) override { trainer = &running; }
+    void on_resume(const ResumeReport& /*report*/) override {
+      seen += "|";
+      trainer->step_schedule();
+    }
+    Trainer* trainer = nullptr;
   } rememberer;
+  schedule_ = schedule::constant(2).stepped(Per::hand);
   Script script;
   script.after[2] = [this] { ::kill(replicas_->replicas()[0].pid, SIGKILL); };
   for (const int last : {1, 3})
     run("a", {.max_updates = last, .callbacks = {&rememberer, &script}});
   EXPECT_THAT(logged("a", "recovery", "from_update"), ElementsAre(1));
   EXPECT_EQ(rememberer.seen, "start(1|23)");
+  EXPECT_THAT(logged("a", "update", "lr"), ElementsAre(1e-3 / 2, 1e-3, 1e-3, 1e-3));
 }
 
+/// The loss shows after the wish in update 2, and before it in update 3, which is validated.
 TEST_F(WithCallbacks, StopsAtTheUpdateThatWasMeantThoughAReplicaDiesThere) {
-  struct : Script {
-    bool wants_to_stop() override { return after.empty(); }
-  } script;
-  script.after[3] = [this] { ::kill(replicas_->replicas()[0].pid, SIGKILL); };
-  EXPECT_EQ(run("a", {.max_epochs = 2, .callbacks = {&script}}).updates, 3);
-  EXPECT_THAT(logged("a", "recovery", "from_update"), ElementsAre(0));
-  EXPECT_TRUE(weights_ == undisturbed({.max_updates = 3}));
+  for (const int last : {2, 3}) {
+    struct : Script {
+      bool wants_to_stop() override { return after.empty() && !std::exchange(said, true); }
+      bool said = false;
+    } script;
+    script.after[last] = [this] { ::kill(replicas_->replicas()[0].pid, SIGKILL); };
+    const std::string name = std::to_string(last);
+    EXPECT_EQ(run(name, {.max_epochs = 2, .callbacks = {&script}}).updates, last);
+    EXPECT_THAT(logged(name, "recovery", "from_update"), ElementsAre(0));
+    EXPECT_TRUE(weights_ == undisturbed({.max_updates = last}));
+  }
 }
 
 TEST_F(WithCallbacks, FinishesTheSaveUnderWayBeforeAnErrorComesOut) {

@@ -72,6 +72,14 @@ TEST(TokenCountBatches, PutLikeLengthsTogetherInAShuffledOrder) {
   EXPECT_FALSE(std::ranges::is_permutation(epoch_of(data, 1), epoch_of(data, 2)));
 }
 
+TEST(TokenCountBatches, KnowTheirLargestByBothSides) {
+  const std::vector<Lengths> all{{9, 1}, {4, 4}, {4, 4}, {1, 9}};
+  TokenBatches data(all.size(), [&](std::size_t i) { return all[i]; }, one_byte_each,
+                    {.max_tokens = 9, .seed = std::nullopt, .padded = false});
+  ASSERT_EQ(epoch_of(data, 1), (std::vector<Numbers>{{0}, {1, 2}, {3}}));
+  EXPECT_EQ(data.largest_batch(), data.batch(1, 1));
+}
+
 TEST(SampleBatches, AreBuiltAnUpdateAheadAndMustBeTheSameOnResuming) {
   const TemporaryDirectory folder;
   int built = 0;

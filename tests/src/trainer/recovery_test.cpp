@@ -98,6 +98,18 @@ TEST_P(Limits, EndACrashLoopAndSaveTheLatestSnapshot) {
   EXPECT_THAT(logged("a", "checkpoint", "update"), ElementsAre(3, 4));
 }
 
+/// The first loss is in the snapshot between updates 1 and 2, which the second try does take.
+TEST_P(Limits, CountRestartsUntilASnapshotIsPastTheUpdateThatFailed) {
+  Script script;
+  script.after[1] = [this] { signal(0, SIGKILL); };
+  plant(Fault::crashes, 1, 4);
+  const TrainerOptions options{
+      .max_epochs = 1, .snapshot_interval = 0s, .max_restarts = 1, .callbacks = {&script}};
+  EXPECT_THAT([&] { run("a", options, on_pool()); }, fails_with<Error>("giving up at update 2"));
+  EXPECT_THAT(logged("a", "recovery", "from_update"), ElementsAre(0));
+  EXPECT_THAT(logged("a", "checkpoint", "update"), ElementsAre(1));
+}
+
 TEST_P(Limits, HoldForALossWhileResuming) {
   run("a", {.max_updates = 4}, on_pool());
   struct : Callback {
@@ -155,6 +167,17 @@ TEST_P(Limits, SkipABatchThatRunsOutOfMemoryWithItsTokens) {
   }
   EXPECT_TRUE(weights_ == by_hand.model_state());
   EXPECT_EQ(run("a", {.max_updates = 4}, on_pool()).skipped_batches, 2);
+}
+
+TEST_P(Limits, SkipOnlyABatchThatFailsTwiceAndCountItOnceThroughARecovery) {
+  data_.largest = Samples{.fault = Fault::no_memory_in_backward};  // No reason to stop here.
+  plant(Fault::no_memory_in_forward, 1, 0);
+  plant(Fault::no_memory_in_forward, 1, 2, 100);
+  plant(Fault::crashes, 1, 4);
+  const TrainerOptions options{.max_updates = 2, .on_out_of_memory = OnOutOfMemory::skip};
+  EXPECT_EQ(run("a", options, on_pool()).skipped_batches, 1);
+  EXPECT_THAT(logged("a", "update", "update"), ElementsAre(1, 1, 2));
+  EXPECT_THAT(logged("a", "update", "batches"), ElementsAre(2, 2, 3));
 }
 
 TEST_P(Limits, AreTriedOnTheLargestBatchFirstWhichChangesNoBits) {

@@ -72,6 +72,26 @@ TEST_F(Scheduling, LowersTheRateOnAPlateauDownToItsFloor) {
       ElementsAre(1, 1, 0.5, 0.5, 0.25, 0.25, 0.2));
 }
 
+/// The gains in updates 4 and 5 are under the threshold, and the run is resumed between them.
+TEST_F(Scheduling, WaitsOutAPlateausPatienceFromTheLastGainAboveItsThreshold) {
+  Scores scores({{1, 10}, {2, 5}, {3, 4}, {4, 3.9}, {5, 3.8}, {6, 1}, {7, 1}});
+  config_ = "lists";
+  pool_.reducers = scores.pool().reducers;
+  schedule_ = schedule::reduce_on_plateau({.factor = 0.5, .patience = 1, .threshold = 0.1});
+  EXPECT_THAT(
+      steps_of("a", {.monitor = {"samples"}, .valid_interval_updates = 1, .callbacks = {&scores}}),
+      ElementsAre(1, 1, 1, 1, 1, 0.5, 0.5));
+}
+
+TEST_F(Scheduling, SeesNoPlateauInTheValidationThatOnlyAStopBringsAbout) {
+  Scores scores({{3, 5}, {4, 5}, {6, 5}, {7, 5}});
+  config_ = "lists";
+  pool_.reducers = scores.pool().reducers;
+  schedule_ = schedule::reduce_on_plateau({.factor = 0.5, .patience = 0});
+  EXPECT_THAT(steps_of("a", {.monitor = {"samples"}, .callbacks = {&scores}}),
+              ElementsAre(1, 1, 1, 1, 1, 1, 0.5));
+}
+
 TEST_F(Scheduling, RefusesWhatMakesNoSense) {
   const auto with = [this](const TrainerOptions& options) {
     return [=, this] { steps_of("a", options); };

@@ -52,6 +52,30 @@ TEST_F(Training, ValidatesSavesAndLogsOnTime) {
                                 folder_ / "a/checkpoints/update-00000007"));
 }
 
+/// Both bounds hold on a machine of any speed.
+TEST_F(Training, TimesAnUpdateWithoutTheValidationBeforeIt) {
+  using Clock = std::chrono::steady_clock;
+  struct : Callback {
+    void on_validation(const ValidationReport& /*report*/) override { since = Clock::now(); }
+    void on_update(const UpdateReport& report) override {
+      EXPECT_LE(report.seconds, std::chrono::duration<double>(Clock::now() - since).count());
+    }
+    Clock::time_point since = Clock::now();
+  } stopwatch;
+  data_.replaced[{1, 3}] = Samples{.fault = Fault::dawdles};
+  run("a", {.max_updates = 2, .valid_interval_updates = 1, .callbacks = {&stopwatch}});
+  EXPECT_GE(logged("a", "update", "seconds").at(1), 0.3);
+}
+
+TEST_F(Training, TellsHowFarItIsTowardTheNearerLimit) {
+  struct : Callback {
+    void on_update(const UpdateReport& report) override { seen.push_back(report.fraction_done); }
+    std::vector<double> seen;
+  } fractions;
+  run("a", {.max_updates = 5, .max_epochs = 2, .callbacks = {&fractions}});
+  EXPECT_THAT(fractions.seen, ElementsAre(3 / 14.0, 6 / 14.0, 3 / 5.0, 4 / 5.0, 1));
+}
+
 TEST_F(Training, RunsOutOfPatienceAtTheSameUpdateAcrossARestart) {
   const CoordinatorOptions stuck{.optimizer = Sgd{.lr = 0}};
   const TrainingResult whole = run("whole", {.patience = 2}, stuck);
@@ -70,11 +94,18 @@ TEST_F(Training, DoesNothingMoreOnceItHasEnded) {
 }
 
 TEST_F(Training, PassesOverWhatACrashLeftHalfWritten) {
+  // No save takes this name, so it goes only if the trainer tidies up.
+  const fs::path partial = folder_ / "a/checkpoints/update-00000009.partial";
+  fs::create_directories(partial);
   run("a", {.max_updates = 2});
-  fs::create_directory(folder_ / "a/checkpoints/update-00000003.partial");
+  EXPECT_FALSE(fs::exists(partial));
+
+  fs::create_directory(partial);
+  EXPECT_THAT(Trainer::checkpoints_in(folder_ / "a"), ElementsAre(checkpoint("a", 2)));
   std::ofstream(folder_ / "a/metrics.jsonl", std::ios::app) << R"({"event":"upd)";
   run("a", {.max_updates = 3});
   EXPECT_THAT(logged("a", "resume", "update"), ElementsAre(2));
+  EXPECT_FALSE(fs::exists(partial));
 }
 
 TEST_F(Training, RefusesToResumeAnotherExperiment) {

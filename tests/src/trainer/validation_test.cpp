@@ -21,13 +21,19 @@ TEST_F(Validating, TakesItsPeriodsInEpochs) {
 }
 
 TEST_F(Validating, KeepsTheLastAndTheBestCheckpointsAcrossARestart) {
-  Scores scores({{0, 7}, {1, 2}, {2, 9}, {3, NAN}, {4, 8}, {5, 1}, {6, 8}, {7, 3}});
+  Scores scores({{0, 7}, {1, 2}, {2, 9}, {3, 1}, {4, 8}, {5, NAN}, {6, 8}, {7, 3}});
+  struct : Callback {
+    void on_validation(const ValidationReport& report) override {
+      if (report.best) updates.push_back(report.update);
+    }
+    std::vector<std::int64_t> updates;
+  } records;
   TrainerOptions options{.monitor = {"samples", true},
                          .validate_first = true,
                          .valid_interval_updates = 1,
                          .keep_last = 1,
                          .keep_best = 2,
-                         .callbacks = {&scores}};
+                         .callbacks = {&scores, &records}};
   options.max_updates = 3;
   EXPECT_THAT(run("a", options, scores.pool()).best_checkpoints,
               ElementsAre(checkpoint("a", 2), checkpoint("a", 0)));
@@ -35,7 +41,18 @@ TEST_F(Validating, KeepsTheLastAndTheBestCheckpointsAcrossARestart) {
   EXPECT_THAT(run("a", options, scores.pool()).best_checkpoints,
               ElementsAre(checkpoint("a", 2), checkpoint("a", 4)));
   EXPECT_THAT(kept("a"), ElementsAre(checkpoint("a", 2), checkpoint("a", 4), checkpoint("a", 7)));
+  EXPECT_THAT(logged("a", "checkpoint", "update"), ElementsAre(0, 1, 2, 3, 4, 6, 7));
+  EXPECT_THAT(records.updates, ElementsAre(0, 2));
   EXPECT_TRUE(read_checkpoint(checkpoint("a", 4)).model == undisturbed({.max_updates = 4}));
+}
+
+TEST_F(Validating, ComesFirstOnlyOnceInARunThatIsStoppedAtItsStart) {
+  StopAfter at_once(0);
+  at_once.stop = true;
+  run("a", {.validate_first = true, .callbacks = {&at_once}});
+  run("a", {.max_updates = 1, .validate_first = true});
+  EXPECT_THAT(logged("a", "resume", "update"), ElementsAre(0));
+  EXPECT_THAT(logged("a", "validation", "update"), ElementsAre(0, 1));
 }
 
 TEST_F(Validating, MonitorsAMetricThatACallbackAdds) {
