@@ -101,6 +101,21 @@ TEST_P(Asynchrony, KeepsEachReplicasOptimizerThroughACheckpointAndAnEvaluationIn
   EXPECT_EQ(end.replicas.at(1).at("optimizer/tail.weight.step").values<std::int64_t>()[0], 1);
 }
 
+/// The evaluation shows the open update's replica a push that it has not pulled.
+TEST_P(Asynchrony, PushesOnlyItsOwnDeltaAfterAnEvaluationInAnUpdate) {
+  Coordinator replicas = bounded_by(5);
+  const int stopped = replicas.replicas()[0].pid;
+  replicas.step({adding_at(0)});
+  ::kill(stopped, SIGSTOP);
+  replicas.update_async();
+  replicas.step({adding_at(1)});
+  ::kill(stopped, SIGCONT);
+  replicas.evaluate(batches(9, 3));
+  EXPECT_EQ(replicas.update().staleness, 1);
+  const std::vector<float> tail = floats_of(replicas.model_state().at("tail.weight"));
+  EXPECT_THAT(std::span(tail).first(3), testing::ElementsAre(1, 1, 0));
+}
+
 TEST_P(Asynchrony, ReportsInOrderAndRetriesWhileUpdatesOverlap) {
   config_ = "marks";
   run("exact", {.max_epochs = 2}, {.optimizer = Sgd{}, .replicas = 1});

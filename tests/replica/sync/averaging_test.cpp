@@ -142,7 +142,17 @@ TEST_P(Averaging, InHalfPrecisionKeepsStepsThatAreTooSmallToShowInAWeight) {
       EXPECT_EQ(mean_of(on_each(replicas)), 256 + update * 0.125);
     }
     EXPECT_GT(on_each(replicas)[1], 256);
+
+    // The same far from where the weights began.
+    move(replicas, {512, 512});
+    move(replicas, {0.25, 0});
+    EXPECT_EQ(mean_of(on_each(replicas)), 768 + 13 * 0.125);
   }
+}
+
+TEST_P(Averaging, ReportsTheLargestOfTheReplicasGradientNorms) {
+  Coordinator replicas = marking(LocalSgd{2});
+  EXPECT_EQ(move(replicas, {1, 5, 2}).grad_norm, 5);
 }
 
 TEST_P(Averaging, SharesOneLossScaleAndTheMovingAverageOfTheMean) {

@@ -136,7 +136,8 @@ TEST_P(AnyReplicaCount, GivesTheSameBitsWithAllCallsInFlight) {
 }
 
 TEST(Coordinator, GivesOtherWeightsForAnotherSeed) {
-  EXPECT_FALSE(train({.seed = 1}).model == train({.seed = 2}).model);
+  // Before any update, since dropout would part them anyway.
+  EXPECT_FALSE(start({.seed = 1}).model_state() == start({.seed = 2}).model_state());
 }
 
 TEST(Coordinator, DrawsAKeyForEachSeedUpdateAndBatch) {
@@ -155,6 +156,10 @@ TEST(Coordinator, DrawsAKeyForEachSeedUpdateAndBatch) {
   replicas.set_seed(2);
   two_batches();
   EXPECT_EQ(losses.size(), 6);
+  replicas.step({Samples{.largest_loss_scale = 0}});
+  EXPECT_EQ(replicas.update().outcome, UpdateOutcome::non_finite);
+  two_batches();
+  EXPECT_EQ(losses.size(), 8);
 }
 
 TEST(Coordinator, RunsVerbsOnOneReplica) {
@@ -178,6 +183,19 @@ TEST(Coordinator, LeavesAParameterThatNoBatchUsedAlone) {
   TensorMap state = replicas.optimizer_state();
   EXPECT_EQ(state["rare.step"].values<std::int64_t>()[0], 1);
   EXPECT_EQ(state["head.weight.step"].values<std::int64_t>()[0], 2);
+}
+
+/// Neighbours in a group share one call of the kernel, but only if their counts agree.
+TEST(Coordinator, CorrectsAdamsBiasByEachParametersOwnSteps) {
+  const auto weights_with = [](const std::vector<ParameterGroup>& groups) {
+    Coordinator replicas = start({.groups = groups, .replicas = 1});
+    for (const bool used : {false, true}) {
+      replicas.step({Samples{.use_rare = used}});
+      replicas.update();
+    }
+    return replicas.model_state();
+  };
+  EXPECT_TRUE(weights_with({}) == weights_with({{"apart", {"rare"}}}));
 }
 
 /// How far one update of plain SGD moves "head.weight" and "tail.weight".
@@ -209,6 +227,7 @@ TEST(Coordinator, TrainsEachGroupInItsOwnWay) {
   const ParameterGroup frozen{.name = "tail", .parameters = {"tail.*"}, .frozen = true};
 
   EXPECT_THAT(moves({.groups = {slow}}), are_near(head, tail / 2));
+  EXPECT_THAT(moves({.clip_norm = 2 * norm}), are_near(head, tail));
   EXPECT_THAT(moves({.clip_norm = 1, .groups = {plain}}), are_near(head / norm, tail / norm));
   EXPECT_THAT(moves({.clip_norm = 1, .groups = {clipped}}), are_near(1, 2));
   EXPECT_THAT(moves({.clip_norm = 1, .groups = {frozen}}), are_near(1, 0));

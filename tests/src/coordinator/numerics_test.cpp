@@ -124,6 +124,13 @@ TEST(LossScaling, GivesUpAtItsMinimum) {
   EXPECT_EQ(result.loss_scale, 2);
 }
 
+TEST(LossScaling, CountsNoEmptyUpdateTowardGrowth) {
+  Coordinator replicas = start({.precision = Precision::fp16, .loss_scaling = {64, 1}});
+  EXPECT_EQ(replicas.update().outcome, UpdateOutcome::empty);
+  EXPECT_EQ(update_with(replicas, HUGE_VAL).loss_scale, 64);
+  EXPECT_EQ(update_with(replicas, HUGE_VAL).loss_scale, 128);
+}
+
 TEST(LossScaling, IsForFp16Alone) {
   Coordinator replicas = start({.precision = Precision::bf16});
   replicas.load_checkpoint(start({.precision = Precision::fp16}).save_checkpoint());

@@ -67,6 +67,25 @@ TEST(GradientNoise, GivesAGainFromOneToTheScale) {
   EXPECT_EQ(GradientNoise().gain(8), 1);
 }
 
+/// The first norms have a signal of 1 and a variance of 40, and the second a signal of 2 alone.
+TEST(GradientNoise, FadesOverAThousandOfTheRecipesUpdates) {
+  GradientNoise noise;
+  for (const GradientNorms& norms : {GradientNorms{4, 40, 5, 2}, {4, 40, 2, 2}}) {
+    for (int update = 0; update < 500; ++update) noise.add(norms, /*base_batches=*/2);
+  }
+  EXPECT_NEAR(noise.noise_scale(), 40 / (1 + 2 * std::exp(1)), 0.01);
+}
+
+TEST(GradientNoise, CountsPreconditionedNormsAlikeHoweverLargeTheyAre) {
+  const auto after_one_of = [](double size) {
+    GradientNoise noise;
+    noise.add({4, 40, 5 * size, 2 * size, /*preconditioned=*/true}, /*base_batches=*/2);
+    noise.add({4, 40, 2, 2, /*preconditioned=*/true}, /*base_batches=*/2);
+    return noise.noise_scale();
+  };
+  EXPECT_DOUBLE_EQ(after_one_of(1024), after_one_of(1));
+}
+
 class Measuring : public OnPool {
  protected:
   static Batch marking(std::uint64_t place, std::int64_t count, float mark) {

@@ -67,6 +67,19 @@ TEST_F(Scaled, EachRuleMultipliesTheScheduleAtTheProgress) {
   }
 }
 
+TEST_F(Scaled, AShortUpdateHasItsOwnScaleAndAScheduleCountsTheRecipesBatches) {
+  data_.length = 7;
+  schedule_ = {[](std::int64_t batch) { return static_cast<double>(batch); }, Per::batch};
+  run("a", {.scaling = {2, lr_scaling::linear()}, .max_updates = 4}, measuring(1));
+  std::vector<double> expected;
+  double progress = 0;
+  for (const double batches : {4, 3, 4, 3}) {
+    expected.push_back(1e-3 * (std::floor(2 * progress) + 1) * batches / 2);
+    progress = of_updates("a", "progress").at(expected.size() - 1);
+  }
+  EXPECT_THAT(of_updates("a", "lr"), Pointwise(DoubleNear(1e-12), expected));
+}
+
 TEST_F(Scaled, ARunEndsWhereTheRecipesEpochsWould) {
   schedule_ = Schedule{[](std::int64_t epoch) { return 1.0 / static_cast<double>(epoch); }}.stepped(
       Per::epoch);
