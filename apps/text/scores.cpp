@@ -1,15 +1,57 @@
+#include "apps/text/scores.hpp"
+
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <iterator>
 #include <map>
+#include <string_view>
 
-#include "apps/text/ngrams.hpp"
-#include "apps/text/scores.hpp"
 #include "apps/text/unicode.hpp"
 
 namespace lockstep::text {
 namespace {
 
 using Text = std::u32string;
+
+Text characters_of(const std::string& line, Scoring how) {
+  return how.lowercase ? lowercased(decode(line)) : decode(line);
+}
+
+/// The n-grams of one order in a hypothesis and its reference, or in a corpus of them.
+struct NgramCounts {
+  double hypothesis = 0;
+  double reference = 0;
+  double matches = 0;  ///< Each n-gram counts as often as it is in both.
+
+  NgramCounts& operator+=(const NgramCounts& other) {
+    hypothesis += other.hypothesis;
+    reference += other.reference;
+    matches += other.matches;
+    return *this;
+  }
+};
+
+/// Sorted, with repeats. The symbols are characters for chrF, and word numbers for BLEU.
+using Ngrams = std::vector<std::u32string_view>;
+
+Ngrams ngrams_of(std::u32string_view symbols, std::size_t order) {
+  Ngrams ngrams;
+  for (std::size_t i = 0; i + order <= symbols.size(); ++i) {
+    ngrams.push_back(symbols.substr(i, order));
+  }
+  std::ranges::sort(ngrams);
+  return ngrams;
+}
+
+NgramCounts compare_ngrams(const Ngrams& hypothesis, const Ngrams& reference) {
+  Ngrams common;
+  std::ranges::set_intersection(hypothesis, reference, std::back_inserter(common));
+  return {static_cast<double>(hypothesis.size()), static_cast<double>(reference.size()),
+          static_cast<double>(common.size())};
+}
+
+// BLEU.
 
 constexpr std::size_t max_order = 4;
 
@@ -65,7 +107,7 @@ Text space_out(Text text) {
 
 /// A line with a number for each word.
 Text number_words(const std::string& line, Scoring how, std::map<Text, char32_t>& numbers) {
-  const Text text = how.lowercase ? lowercased(decode(line)) : decode(line);
+  const Text text = characters_of(line, how);
   Text symbols;
   for (const Text& word : split_words(how.tokenize ? space_out(text) : text)) {
     symbols += numbers.emplace(word, static_cast<char32_t>(numbers.size())).first->second;
@@ -90,6 +132,46 @@ double closest_length(const std::vector<Text>& references, const Text& hypothesi
     return std::pair(std::abs(std::ssize(reference) - std::ssize(hypothesis)), reference.size());
   });
   return static_cast<double>(closest->size());
+}
+
+// chrF.
+
+constexpr std::size_t max_characters = 6;
+constexpr double beta_squared = 4;
+
+using Orders = std::array<NgramCounts, max_characters>;
+
+Text without_spaces(const std::string& line, Scoring how) {
+  Text characters;
+  for (const Text& word : split_words(characters_of(line, how))) {
+    characters += word;
+  }
+  return characters;
+}
+
+/// An order that the reference is too short for does not count against the hypothesis.
+Orders count_orders(const Text& hypothesis, const Text& reference) {
+  Orders orders{};
+  for (std::size_t n = 1; n <= std::min(max_characters, reference.size()); ++n) {
+    orders[n - 1] = compare_ngrams(ngrams_of(hypothesis, n), ngrams_of(reference, n));
+  }
+  return orders;
+}
+
+double f_score(const Orders& orders) {
+  double precision = 0;
+  double recall = 0;
+  int present = 0;
+  for (const NgramCounts& order : orders) {
+    if (order.hypothesis == 0 || order.reference == 0) continue;
+    precision += order.matches / order.hypothesis;
+    recall += order.matches / order.reference;
+    ++present;
+  }
+  if (precision + recall == 0) return 0;
+  precision /= present;
+  recall /= present;
+  return 100 * (1 + beta_squared) * precision * recall / (beta_squared * precision + recall);
 }
 
 }  // namespace
@@ -119,6 +201,20 @@ double bleu(const Lines& hypotheses, std::span<const Lines> references, Scoring 
   }
   const double brevity = std::min(1.0, std::exp(1 - reference_length / words.hypothesis));
   return brevity * std::exp(log_precisions / max_order);
+}
+
+double chrf(const Lines& hypotheses, std::span<const Lines> references, Scoring how) {
+  Orders total{};
+  for (std::size_t line = 0; line < hypotheses.size(); ++line) {
+    const Text hypothesis = without_spaces(hypotheses[line], how);
+    std::vector<Orders> against;
+    for (const Lines& each : references) {
+      against.push_back(count_orders(hypothesis, without_spaces(each[line], how)));
+    }
+    const Orders& best = *std::ranges::max_element(against, {}, f_score);
+    for (std::size_t n = 0; n < max_characters; ++n) total[n] += best[n];
+  }
+  return f_score(total);
 }
 
 }  // namespace lockstep::text
