@@ -94,13 +94,6 @@ struct Vocabulary::Splitter {
   sentencepiece::SentencePieceProcessor processor;
 };
 
-struct Vocabulary::Table {
-  std::vector<std::string> pieces;
-  std::unordered_map<std::string, Token> tokens;
-  Token eos = 0;
-  Token unknown = 0;
-};
-
 Vocabulary Vocabulary::train(const text::Document& source, const text::Document& target, int size) {
   Sample sample(source, target);
   std::string model;
@@ -138,31 +131,19 @@ Vocabulary::Vocabulary(const std::shared_ptr<const Splitter>& both)
     : Vocabulary({both, both}, both->pieces(), both->processor.eos_id()) {}
 
 Vocabulary::Vocabulary(Splitters splitters, std::vector<std::string> pieces, Token eos)
-    : splitters_(std::move(splitters)) {
+    : splitters_(std::move(splitters)), pieces_(std::move(pieces)), eos_(eos) {
   const Splitter& source = splitter(Side::source);
   if (eos < 0) {
     throw UsageError(
         fmt::format("{} has no end-of-sentence piece; train it with an eos_id", source.name));
   }
-  Table table{.pieces = std::move(pieces), .eos = eos};
-  for (Token token = 0; token < std::ssize(table.pieces); ++token) {
-    table.tokens.emplace(table.pieces[token], token);
-  }
+  for (Token token = 0; token < size(); ++token) tokens_.emplace(pieces_[token], token);
   const std::string& unknown = source.processor.IdToPiece(source.processor.unk_id());
-  if (!table.tokens.contains(unknown)) {
+  if (!tokens_.contains(unknown)) {
     throw UsageError(fmt::format("the vocabulary lacks the {} of {}", unknown, source.name));
   }
-  table.unknown = table.tokens[unknown];
-  table_ = std::make_shared<Table>(std::move(table));
+  unknown_ = tokens_[unknown];
 }
-
-int Vocabulary::size() const { return static_cast<int>(table_->pieces.size()); }
-
-Token Vocabulary::eos() const { return table_->eos; }
-
-Token Vocabulary::unknown() const { return table_->unknown; }
-
-const std::string& Vocabulary::piece(Token token) const { return table_->pieces.at(token); }
 
 const std::string& Vocabulary::serialized(Side side) const { return splitter(side).serialized; }
 
@@ -172,7 +153,7 @@ const Vocabulary::Splitter& Vocabulary::splitter(Side side) const {
 
 std::string Vocabulary::fingerprint() const {
   XXH64_hash_t hash = 0;
-  for (const std::string& text : table_->pieces) {
+  for (const std::string& text : pieces_) {
     hash = XXH3_64bits_withSeed(text.data(), text.size(), hash);
   }
   return fmt::format("{:016x}", hash);
@@ -180,13 +161,13 @@ std::string Vocabulary::fingerprint() const {
 
 Tokens Vocabulary::encode(Side side, std::string_view line) const {
   Tokens tokens;
-  if (const std::string tag(tag_of(line)); table_->tokens.contains(tag)) {
-    tokens.push_back(table_->tokens.at(tag));
+  if (const std::string tag(tag_of(line)); tokens_.contains(tag)) {
+    tokens.push_back(tokens_.at(tag));
     line.remove_prefix(tag.size());
   }
   for (const std::string& text : splitter(side).processor.EncodeAsPieces(line)) {
-    const auto found = table_->tokens.find(text);
-    tokens.push_back(found == table_->tokens.end() ? unknown() : found->second);
+    const auto found = tokens_.find(text);
+    tokens.push_back(found == tokens_.end() ? unknown() : found->second);
   }
   return tokens;
 }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "apps/text/lines.hpp"
@@ -18,7 +19,7 @@ using Tokens = std::vector<Token>;
 enum class Side : std::uint8_t { source, target };
 
 /// A SentencePiece model for each side, which splits its text, and one table that numbers the
-/// pieces of both. Copies share them.
+/// pieces of both. Copies share the models.
 class Vocabulary {
  public:
   /// Learns at most `size` BPE pieces for both sides. The same text always gives the same model.
@@ -34,10 +35,10 @@ class Vocabulary {
   static Vocabulary load(const std::filesystem::path& source, const std::filesystem::path& target,
                          std::vector<std::string> pieces, Token eos);
 
-  [[nodiscard]] int size() const;
-  [[nodiscard]] Token eos() const;
-  [[nodiscard]] Token unknown() const;
-  [[nodiscard]] const std::string& piece(Token token) const;
+  [[nodiscard]] int size() const { return static_cast<int>(pieces_.size()); }
+  [[nodiscard]] Token eos() const { return eos_; }
+  [[nodiscard]] Token unknown() const { return unknown_; }
+  [[nodiscard]] const std::string& piece(Token token) const { return pieces_.at(token); }
 
   /// The contents of a model file.
   [[nodiscard]] const std::string& serialized(Side side) const;
@@ -52,7 +53,6 @@ class Vocabulary {
 
  private:
   struct Splitter;
-  struct Table;
   using Splitters = std::array<std::shared_ptr<const Splitter>, 2>;
 
   explicit Vocabulary(const std::shared_ptr<const Splitter>& both);
@@ -61,7 +61,10 @@ class Vocabulary {
   [[nodiscard]] const Splitter& splitter(Side side) const;
 
   Splitters splitters_;
-  std::shared_ptr<const Table> table_;
+  std::vector<std::string> pieces_;
+  std::unordered_map<std::string, Token> tokens_;
+  Token eos_;
+  Token unknown_;
 };
 
 }  // namespace lockstep::nmt
