@@ -74,36 +74,30 @@ ParallelText::Survey ParallelText::read(const Visit& visit) const {
 void ParallelText::read_two_files(const Visit& visit) const {
   text::LineReader sources = files_[0].open();
   text::LineReader targets = files_[1].open();
-  text::LineCount source_count{sources.name()};
-  text::LineCount target_count{targets.name()};
   while (true) {
     std::optional<std::string> source = sources.next();
     std::optional<std::string> target = targets.next();
     if (!source && !target) break;
-    source_count.lines += source ? 1 : 0;
-    target_count.lines += target ? 1 : 0;
     if (source && target) visit(std::move(*source), std::move(*target));
   }
-  text::require_parallel(source_count, target_count);
+  text::require_parallel(sources.count(), targets.count());
 }
 
 void ParallelText::read_columns(const Visit& visit) const {
   text::LineReader reader = files_[0].open();
-  std::size_t lines = 0;
   while (auto fields = reader.next_fields()) {
-    ++lines;
     // Spreadsheets leave empty columns at the end, and a blank line is a pair to skip.
     const std::size_t tabs = fields->size() - 1;
     while (!fields->empty() && fields->back().empty()) fields->pop_back();
     if (fields->size() > 2 || (tabs == 0 && !fields->empty())) {
       throw UsageError(
           fmt::format("line {} of {} has {} tabs; it needs one, between the source and the target",
-                      text::with_commas(lines), reader.name(), tabs));
+                      text::with_commas(reader.count().lines), reader.name(), tabs));
     }
     fields->resize(2);
     visit(std::move(fields->front()), std::move(fields->back()));
   }
-  if (lines == 0) throw UsageError(reader.name() + " is empty");
+  if (reader.count().lines == 0) throw UsageError(reader.name() + " is empty");
 }
 
 }  // namespace lockstep::nmt

@@ -48,7 +48,6 @@ std::optional<std::vector<std::string>> LineReader::next_fields() {
 }
 
 std::optional<std::string_view> LineReader::next_raw() {
-  ++line_number_;
   std::size_t end = buffer_.find('\n', taken_);
   while (end == std::string::npos && !ended_ && buffer_.size() - taken_ <= max_line_bytes) {
     buffer_.erase(0, std::exchange(taken_, 0));
@@ -61,6 +60,7 @@ std::optional<std::string_view> LineReader::next_raw() {
   taken_ = end == std::string::npos ? buffer_.size() : end + 1;
   if (end == std::string::npos && (line.empty() || line == byte_order_mark)) return std::nullopt;
 
+  ++line_number_;
   if (line.size() > max_line_bytes) {
     throw UsageError(fmt::format("line {} of {} is over the limit of {} bytes; only LF ends a line",
                                  with_commas(line_number_), name_, with_commas(max_line_bytes)));

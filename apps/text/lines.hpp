@@ -18,6 +18,11 @@ struct Document {
   std::vector<std::string> lines;
 };
 
+struct LineCount {
+  std::string name;
+  std::size_t lines = 0;
+};
+
 /// What errors call the file at `path`, which is the standard input for "-".
 std::string name_of(const std::string& path);
 
@@ -39,6 +44,8 @@ class LineReader {
   std::vector<std::string> read(std::size_t count, std::size_t bytes);
 
   [[nodiscard]] const std::string& name() const { return name_; }
+  /// Of the lines read so far.
+  [[nodiscard]] LineCount count() const { return {name_, line_number_}; }
 
  private:
   /// It lasts until the next call.
@@ -54,11 +61,6 @@ class LineReader {
 };
 
 Document read_document(const std::string& path);
-
-struct LineCount {
-  std::string name;
-  std::size_t lines = 0;
-};
 
 /// Throws `UsageError` unless both have the same number of lines, and at least one.
 void require_parallel(const LineCount& first, const LineCount& second);
