@@ -73,13 +73,13 @@ void print_columns(std::size_t line, const nmt::Translation& translation) {
              translation.text);
 }
 
-/// Gives `answer` some lines at a time, with the number of the first. Returns how many there were.
-std::size_t stream(text::LineReader& input, std::size_t buffer_size,
-                   const std::function<void(const text::Lines&, std::size_t first)>& answer) {
+/// Gives `answer` some lines at a time, with the number of the first.
+void stream(text::LineReader& input, std::size_t buffer_size,
+            const std::function<void(const text::Lines&, std::size_t first)>& answer) {
   constexpr std::size_t bytes_at_a_time = 4 << 20;
   for (std::size_t done = 0;;) {
     const text::Lines lines = input.read(buffer_size, bytes_at_a_time);
-    if (lines.empty()) return done;
+    if (lines.empty()) return;
     answer(lines, done + 1);
     if (std::fflush(stdout) != 0) throw Error("cannot write to the standard output");
     done += lines.size();
@@ -103,18 +103,16 @@ void print_translations(const TranslateFlags& options, const nmt::Translator& tr
 void print_scores(const TranslateFlags& options, const nmt::Translator& translator) {
   text::LineReader references(*options.references);
   text::LineReader input(*options.input);
-  text::LineCount given{references.name()};
-  const std::size_t count =
-      stream(input, options.lines_at_a_time(), [&](const text::Lines& lines, std::size_t number) {
-        const text::Lines targets = references.read(lines.size(), SIZE_MAX);
-        given.lines += targets.size();
-        const std::span sources = std::span(lines).first(targets.size());
-        for (const nmt::Translation& pair : translator.score(sources, targets, number)) {
-          print_columns(number++, pair);
-        }
-      });
-  while (references.next()) ++given.lines;
-  if (count + given.lines > 0) text::require_parallel({input.name(), count}, given);
+  stream(input, options.lines_at_a_time(), [&](const text::Lines& lines, std::size_t number) {
+    const text::Lines targets = references.read(lines.size(), SIZE_MAX);
+    const std::span sources = std::span(lines).first(targets.size());
+    for (const nmt::Translation& pair : translator.score(sources, targets, number)) {
+      print_columns(number++, pair);
+    }
+  });
+  while (references.next()) continue;  // To count the rest.
+  if (input.count().lines + references.count().lines > 0)
+    text::require_parallel(input.count(), references.count());
 }
 
 }  // namespace
