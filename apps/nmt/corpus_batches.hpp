@@ -13,9 +13,6 @@ namespace lockstep::nmt {
 
 /// An epoch takes each pair `weight` times. What a fraction leaves out comes in later epochs.
 struct WeightedCorpus {
-  /// The pairs of an epoch: at least one.
-  [[nodiscard]] std::size_t share() const;
-
   Corpus corpus;
   double weight = 1;
 };
