@@ -1,16 +1,20 @@
 #pragma once
 
 #include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
+#include <cstdio>
+#include <cstdlib>
 #include <string>
+#include <string_view>
+#include <utility>
 
 namespace lockstep::watch {
 
 /// The standard error: lines, and at a terminal one more below them that can be redrawn.
 class Console {
  public:
-  Console();
-
   [[nodiscard]] bool is_live() const { return live_; }
 
   template <class... Arguments>
@@ -19,15 +23,37 @@ class Console {
   }
 
   /// ASCII, and only if `is_live`.
-  void status(std::string text);
+  void status(std::string text) {
+    status_ = std::move(text);
+    draw("");
+  }
 
   /// Makes the status a line like the others.
-  void keep_status();
+  void keep_status() {
+    if (!std::exchange(status_, {}).empty()) std::fputs("\n", stderr);
+  }
 
  private:
-  void draw(const std::string& lines) const;
+  static bool can_redraw() {
+    const char* terminal = std::getenv("TERM");
+    return ::isatty(STDERR_FILENO) == 1 && terminal != nullptr &&
+           std::string_view(terminal) != "dumb";
+  }
 
-  bool live_;
+  static std::size_t terminal_columns() {
+    winsize size{};
+    return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+  }
+
+  /// A terminal or a log that is gone is no reason to end a run, so errors are ignored.
+  void draw(const std::string& lines) const {
+    // A status that wrapped could not be erased.
+    const std::string text =
+        status_.empty() ? lines : "\r\x1b[K" + lines + status_.substr(0, terminal_columns() - 1);
+    std::fputs(text.c_str(), stderr);
+  }
+
+  bool live_ = can_redraw();
   std::string status_;
 };
 
