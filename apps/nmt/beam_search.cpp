@@ -24,12 +24,12 @@ struct Search {
 };
 
 /// All unfinished translations of a batch. The two lists run in parallel.
-struct Frontier {
+struct Beams {
   std::vector<Decoder::Prefix> prefixes;
   std::vector<Hypothesis> hypotheses;
 };
 
-Hypothesis extended(const Frontier& last, const Candidate& candidate) {
+Hypothesis extended(const Beams& last, const Candidate& candidate) {
   Hypothesis longer{last.hypotheses[candidate.parent].tokens, candidate.log_probability};
   longer.tokens.push_back(candidate.token);
   return longer;
@@ -38,7 +38,7 @@ Hypothesis extended(const Frontier& last, const Candidate& candidate) {
 /// Moves the best candidates for one sentence to `next`, or finishes them. An `eos` counts only
 /// among the first `beam`, and takes no place from an unfinished translation.
 void advance(std::size_t sentence, Search& search, std::vector<Candidate> candidates,
-             const Frontier& last, Frontier& next, Token eos, const SearchOptions& options) {
+             const Beams& last, Beams& next, Token eos, const SearchOptions& options) {
   const std::size_t beam = options.beam;
   std::ranges::stable_sort(candidates, std::greater(), &Candidate::log_probability);
   const std::size_t length = last.hypotheses[candidates.front().parent].tokens.size() + 1;
@@ -73,29 +73,29 @@ std::vector<NBest> beam_search(Decoder& decoder, std::span<const Tokens> sources
   if (sources.empty()) return {};
   decoder.start(sources);
   std::vector<Search> searches;
-  Frontier frontier{.hypotheses = std::vector<Hypothesis>(sources.size())};
+  Beams beams{.hypotheses = std::vector<Hypothesis>(sources.size())};
   for (const Tokens& source : sources) {
-    frontier.prefixes.push_back({.sentence = searches.size()});
+    beams.prefixes.push_back({.sentence = searches.size()});
     searches.push_back(
         {.max_length = std::min<std::size_t>(2 * source.size() + 10, max_positions)});
   }
 
-  while (!frontier.prefixes.empty()) {
+  while (!beams.prefixes.empty()) {
     // One more than the beam, since one of them may be `eos`.
-    const auto continuations = decoder.step(frontier.prefixes, options.beam + 1);
-    Frontier next;
+    const auto continuations = decoder.step(beams.prefixes, options.beam + 1);
+    Beams next;
     for (std::size_t row = 0; row < continuations.size();) {
-      const std::size_t sentence = frontier.prefixes[row].sentence;
+      const std::size_t sentence = beams.prefixes[row].sentence;
       std::vector<Candidate> candidates;
-      for (; row < continuations.size() && frontier.prefixes[row].sentence == sentence; ++row) {
+      for (; row < continuations.size() && beams.prefixes[row].sentence == sentence; ++row) {
         for (const auto [token, log_probability] : continuations[row]) {
           candidates.push_back(
-              {row, token, frontier.hypotheses[row].log_probability + log_probability});
+              {row, token, beams.hypotheses[row].log_probability + log_probability});
         }
       }
-      advance(sentence, searches[sentence], std::move(candidates), frontier, next, eos, options);
+      advance(sentence, searches[sentence], std::move(candidates), beams, next, eos, options);
     }
-    frontier = std::move(next);
+    beams = std::move(next);
   }
 
   std::vector<NBest> lists;

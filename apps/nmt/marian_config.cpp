@@ -39,9 +39,9 @@ json retired_keys() {
           {"static_position_embeddings", true}};
 }
 
-class Keys {
+class ConfigReader {
  public:
-  explicit Keys(std::string_view text) : keys_(json::parse(text, nullptr, false)) {
+  explicit ConfigReader(std::string_view text) : keys_(json::parse(text, nullptr, false)) {
     if (!keys_.is_object()) throw UsageError("its config.json is not a JSON object");
   }
 
@@ -97,7 +97,7 @@ class Keys {
 }  // namespace
 
 Config Config::parse(std::string_view text) {
-  const Keys keys(text);
+  const ConfigReader keys(text);
   if (keys.get("model_type", {}) != "marian") keys.refuse("model_type", R"("marian")");
   const int width = keys.whole("d_model", 2, largest_size);
   if (width % 2 != 0) keys.refuse("d_model", "an even number");

@@ -18,15 +18,16 @@ constexpr const char* their_logit_bias = "final_logits_bias";
 constexpr float pad_logit_bias = -100;
 
 /// One of our tensors, and Marian's that are its rows from top to bottom.
-struct Stacking {
+struct FusedTensor {
   std::string ours;
   std::vector<std::string> theirs;
   Shape each;
 };
 
-void list_layers(std::string_view name, const Stack& stack, int width, std::vector<Stacking>& all) {
+void list_layers(std::string_view name, const Stack& stack, int width,
+                 std::vector<FusedTensor>& all) {
   const Shape square{width, width};
-  const std::vector<Stacking> modules{
+  const std::vector<FusedTensor> modules{
       {"self_attention.qkv", {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}, square},
       {"self_attention.out", {"self_attn.out_proj"}, square},
       {"self_attention.norm", {"self_attn_layer_norm"}, {width}},
@@ -51,8 +52,8 @@ void list_layers(std::string_view name, const Stack& stack, int width, std::vect
   }
 }
 
-std::vector<Stacking> layer_tensors(const ModelConfig& config) {
-  std::vector<Stacking> all;
+std::vector<FusedTensor> layer_tensors(const ModelConfig& config) {
+  std::vector<FusedTensor> all;
   list_layers("encoder", config.encoder, config.width, all);
   list_layers("decoder", config.decoder, config.width, all);
   return all;
@@ -94,9 +95,9 @@ HostTensor widened(const HostTensor& half) {
 }
 
 /// Tensors, each of which is to be taken once, in the shape that the config asks for.
-class Supply {
+class StateDict {
  public:
-  explicit Supply(TensorMap tensors) : left_(std::move(tensors)) {}
+  explicit StateDict(TensorMap tensors) : left_(std::move(tensors)) {}
 
   std::optional<HostTensor> take_if_there(const std::string& name, const Shape& shape) {
     auto entry = left_.extract(name);
@@ -164,32 +165,32 @@ class Supply {
 }  // namespace
 
 TensorMap export_weights(const ModelConfig& config, TensorMap ours) {
-  Supply supply(std::move(ours));
+  StateDict state(std::move(ours));
   const auto constant = [&](const char* name, std::int64_t size) {
-    return supply.take_if_there(name, {size}).value_or(zeros({size}));
+    return state.take_if_there(name, {size}).value_or(zeros({size}));
   };
   const std::int64_t pad = config.vocabulary;
   TensorMap theirs;
   theirs[their_embedding] =
-      joined({supply.take("embedding", {pad, config.width}), constant(start, config.width)},
+      joined({state.take("embedding", {pad, config.width}), constant(start, config.width)},
              {pad + 1, config.width});
   theirs[their_logit_bias] =
       joined({constant(logit_bias, pad), HostTensor::of<float>({pad_logit_bias})}, {1, pad + 1});
   for (const auto& [name, parts, each] : layer_tensors(config)) {
     Shape shape = each;
     shape[0] *= std::ssize(parts);
-    const HostTensor stacked = supply.take(name, shape);
+    const HostTensor stacked = state.take(name, shape);
     const std::int64_t elements = std::ssize(stacked.values<float>()) / std::ssize(parts);
     for (std::int64_t i = 0; i < std::ssize(parts); ++i) {
       theirs[parts[i]] = part_of(stacked, i * elements, each);
     }
   }
-  supply.require_all_taken();
+  state.require_all_taken();
   return theirs;
 }
 
 TensorMap import_weights(const ModelConfig& config, TensorMap theirs) {
-  Supply supply(std::move(theirs));
+  StateDict state(std::move(theirs));
   TensorMap ours;
   const auto keep_unless_zero = [&ours](const char* name, const HostTensor& constant) {
     if (std::ranges::any_of(constant.values<float>(), [](float x) { return x != 0; })) {
@@ -197,23 +198,23 @@ TensorMap import_weights(const ModelConfig& config, TensorMap theirs) {
     }
   };
   const std::int64_t pad = config.vocabulary;
-  const HostTensor embedding = supply.take_embedding({pad + 1, config.width});
+  const HostTensor embedding = state.take_embedding({pad + 1, config.width});
   ours["embedding"] = part_of(embedding, 0, {pad, config.width});
   keep_unless_zero(start, part_of(embedding, pad * config.width, {config.width}));
-  if (const auto bias = supply.take_if_there(their_logit_bias, {1, pad + 1})) {
+  if (const auto bias = state.take_if_there(their_logit_bias, {1, pad + 1})) {
     keep_unless_zero(logit_bias, part_of(*bias, 0, {pad}));
   }
 
   for (const auto& [name, names, each] : layer_tensors(config)) {
     std::vector<HostTensor> parts;
     parts.reserve(names.size());
-    for (const std::string& part : names) parts.push_back(supply.take(part, each));
+    for (const std::string& part : names) parts.push_back(state.take(part, each));
     ours[name] = joined(parts, each);
     ours[name].shape[0] *= std::ssize(parts);
   }
-  supply.drop_positions("model.encoder.embed_positions.weight", config.width);
-  supply.drop_positions("model.decoder.embed_positions.weight", config.width);
-  supply.require_all_taken();
+  state.drop_positions("model.encoder.embed_positions.weight", config.width);
+  state.drop_positions("model.decoder.embed_positions.weight", config.width);
+  state.require_all_taken();
   return ours;
 }
 

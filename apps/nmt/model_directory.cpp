@@ -109,7 +109,7 @@ std::string hint_for(const fs::path& directory) {
 }
 
 template <class Read>
-auto naming(const fs::path& directory, Read read) try {
+auto with_error_context(const fs::path& directory, Read read) try {
   return read();
 } catch (const UsageError& error) {
   throw UsageError(fmt::format("cannot use the model in {}: {}{}", directory.string(), error.what(),
@@ -143,11 +143,11 @@ void write_model(const fs::path& directory, const Blueprint& blueprint, TensorMa
 }
 
 Blueprint read_blueprint(const fs::path& directory) {
-  return naming(directory, [&] { return blueprint_in(directory); });
+  return with_error_context(directory, [&] { return blueprint_in(directory); });
 }
 
 TrainedModel read_model(const fs::path& directory) {
-  return naming(directory, [&] {
+  return with_error_context(directory, [&] {
     TrainedModel model{blueprint_in(directory)};
     refuse_other_weight_formats(directory);
     TensorMap theirs = from_safetensors(read_file(directory / weights_file));

@@ -32,19 +32,19 @@ ParallelText::File::File(const std::string& given) : name(text::name_of(given)),
 text::LineReader ParallelText::File::open() const { return {text::read_chunks(path, name), name}; }
 
 ParallelText::ParallelText(const std::vector<std::string>& paths)
-    : files_(paths.begin(), paths.end()), survey_(read([](auto&&...) {})) {}
+    : files_(paths.begin(), paths.end()), summary_(read([](auto&&...) {})) {}
 
 std::string ParallelText::names() const {
   return files_.front().name + (files_.size() > 1 ? " and " + files_.back().name : "");
 }
 
 void ParallelText::for_each_pair(const Visit& visit) const {
-  if (read(visit).hash != survey_.hash) throw Error(names() + " changed while they were read");
+  if (read(visit).hash != summary_.hash) throw Error(names() + " changed while they were read");
 }
 
 std::array<text::Document, 2> ParallelText::sample(std::size_t most) const {
   std::array<text::Document, 2> sides{{{files_.front().name}, {files_.back().name}}};
-  const std::size_t stride = (survey_.pairs + most - 1) / most;
+  const std::size_t stride = (summary_.pairs + most - 1) / most;
   std::size_t index = 0;
   for_each_pair([&](std::string source, std::string target) {
     if (index++ % stride != 0) return;
@@ -54,12 +54,12 @@ std::array<text::Document, 2> ParallelText::sample(std::size_t most) const {
   return sides;
 }
 
-ParallelText::Survey ParallelText::read(const Visit& visit) const {
-  Survey survey;
+ParallelText::Summary ParallelText::read(const Visit& visit) const {
+  Summary summary;
   const auto count_and_visit = [&](std::string source, std::string target) {
-    ++survey.pairs;
+    ++summary.pairs;
     for (const std::string* line : {&source, &target}) {
-      survey.hash = XXH3_64bits_withSeed(line->data(), line->size(), survey.hash);
+      summary.hash = XXH3_64bits_withSeed(line->data(), line->size(), summary.hash);
     }
     visit(std::move(source), std::move(target));
   };
@@ -68,7 +68,7 @@ ParallelText::Survey ParallelText::read(const Visit& visit) const {
   } else {
     read_two_files(count_and_visit);
   }
-  return survey;
+  return summary;
 }
 
 void ParallelText::read_two_files(const Visit& visit) const {

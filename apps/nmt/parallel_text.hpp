@@ -30,10 +30,10 @@ class ParallelText {
 
   /// "train.en and train.de".
   [[nodiscard]] std::string names() const;
-  [[nodiscard]] std::size_t size() const { return survey_.pairs; }
+  [[nodiscard]] std::size_t size() const { return summary_.pairs; }
 
   /// Of the lines as they are read, and so the same however the files were saved.
-  [[nodiscard]] std::uint64_t hash() const { return survey_.hash; }
+  [[nodiscard]] std::uint64_t hash() const { return summary_.hash; }
 
  private:
   /// A pipe can be read only once, so it is copied to a file without a name.
@@ -46,17 +46,17 @@ class ParallelText {
     std::shared_ptr<std::FILE> copy;
   };
 
-  struct Survey {
+  struct Summary {
     std::size_t pairs = 0;
     std::uint64_t hash = 0;
   };
 
-  Survey read(const Visit& visit) const;
+  Summary read(const Visit& visit) const;
   void read_two_files(const Visit& visit) const;
   void read_columns(const Visit& visit) const;
 
   std::vector<File> files_;
-  Survey survey_;
+  Summary summary_;
 };
 
 }  // namespace lockstep::nmt

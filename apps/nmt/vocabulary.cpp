@@ -69,16 +69,16 @@ std::string plain_message(const sentencepiece::util::Status& status) {
 
 }  // namespace
 
-struct Vocabulary::Splitter {
-  Splitter(std::string model, std::string model_name)
+struct Vocabulary::Tokenizer {
+  Tokenizer(std::string model, std::string model_name)
       : serialized(std::move(model)), name(std::move(model_name)) {
     if (!processor.LoadFromSerializedProto(serialized).ok()) {
       throw UsageError(fmt::format("{} is not a SentencePiece model", name));
     }
   }
 
-  static std::shared_ptr<const Splitter> load(const std::filesystem::path& path) {
-    return std::make_shared<Splitter>(std::string(text_of(read_file(path))), path.string());
+  static std::shared_ptr<const Tokenizer> load(const std::filesystem::path& path) {
+    return std::make_shared<Tokenizer>(std::string(text_of(read_file(path))), path.string());
   }
 
   [[nodiscard]] std::vector<std::string> pieces() const {
@@ -114,25 +114,25 @@ Vocabulary Vocabulary::train(const text::Document& source, const text::Document&
     throw UsageError(fmt::format("cannot learn a vocabulary of --vocab-size {} from {} and {}: {}",
                                  size, source.name, target.name, plain_message(status)));
   }
-  return Vocabulary(std::make_shared<Splitter>(std::move(model), "the new vocabulary"));
+  return Vocabulary(std::make_shared<Tokenizer>(std::move(model), "the new vocabulary"));
 }
 
 Vocabulary Vocabulary::load(const std::filesystem::path& path) {
-  return Vocabulary(Splitter::load(path));
+  return Vocabulary(Tokenizer::load(path));
 }
 
 Vocabulary Vocabulary::load(const std::filesystem::path& source,
                             const std::filesystem::path& target, std::vector<std::string> pieces,
                             Token eos) {
-  return {{Splitter::load(source), Splitter::load(target)}, std::move(pieces), eos};
+  return {{Tokenizer::load(source), Tokenizer::load(target)}, std::move(pieces), eos};
 }
 
-Vocabulary::Vocabulary(const std::shared_ptr<const Splitter>& both)
+Vocabulary::Vocabulary(const std::shared_ptr<const Tokenizer>& both)
     : Vocabulary({both, both}, both->pieces(), both->processor.eos_id()) {}
 
-Vocabulary::Vocabulary(Splitters splitters, std::vector<std::string> pieces, Token eos)
-    : splitters_(std::move(splitters)), pieces_(std::move(pieces)), eos_(eos) {
-  const Splitter& source = splitter(Side::source);
+Vocabulary::Vocabulary(Tokenizers tokenizers, std::vector<std::string> pieces, Token eos)
+    : tokenizers_(std::move(tokenizers)), pieces_(std::move(pieces)), eos_(eos) {
+  const Tokenizer& source = tokenizer(Side::source);
   if (eos < 0) {
     throw UsageError(
         fmt::format("{} has no end-of-sentence piece; train it with an eos_id", source.name));
@@ -145,10 +145,10 @@ Vocabulary::Vocabulary(Splitters splitters, std::vector<std::string> pieces, Tok
   unknown_ = tokens_[unknown];
 }
 
-const std::string& Vocabulary::serialized(Side side) const { return splitter(side).serialized; }
+const std::string& Vocabulary::serialized(Side side) const { return tokenizer(side).serialized; }
 
-const Vocabulary::Splitter& Vocabulary::splitter(Side side) const {
-  return *splitters_[static_cast<std::size_t>(side)];
+const Vocabulary::Tokenizer& Vocabulary::tokenizer(Side side) const {
+  return *tokenizers_[static_cast<std::size_t>(side)];
 }
 
 std::string Vocabulary::fingerprint() const {
@@ -165,7 +165,7 @@ Tokens Vocabulary::encode(Side side, std::string_view line) const {
     tokens.push_back(tokens_.at(tag));
     line.remove_prefix(tag.size());
   }
-  for (const std::string& text : splitter(side).processor.EncodeAsPieces(line)) {
+  for (const std::string& text : tokenizer(side).processor.EncodeAsPieces(line)) {
     const auto found = tokens_.find(text);
     tokens.push_back(found == tokens_.end() ? unknown() : found->second);
   }
@@ -176,7 +176,7 @@ std::string Vocabulary::decode(const Tokens& tokens) const {
   std::vector<std::string> pieces;
   pieces.reserve(tokens.size());
   for (const Token token : tokens) pieces.push_back(piece(token));
-  std::string line = splitter(Side::target).processor.DecodePieces(pieces);
+  std::string line = tokenizer(Side::target).processor.DecodePieces(pieces);
   // A piece that only the source's model has keeps its mark for a space.
   constexpr std::string_view mark = "\u2581";
   for (auto at = line.find(mark); at != std::string::npos; at = line.find(mark, at)) {

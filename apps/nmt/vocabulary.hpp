@@ -52,15 +52,15 @@ class Vocabulary {
   [[nodiscard]] std::string decode(const Tokens& tokens) const;
 
  private:
-  struct Splitter;
-  using Splitters = std::array<std::shared_ptr<const Splitter>, 2>;
+  struct Tokenizer;
+  using Tokenizers = std::array<std::shared_ptr<const Tokenizer>, 2>;
 
-  explicit Vocabulary(const std::shared_ptr<const Splitter>& both);
-  Vocabulary(Splitters splitters, std::vector<std::string> pieces, Token eos);
+  explicit Vocabulary(const std::shared_ptr<const Tokenizer>& both);
+  Vocabulary(Tokenizers tokenizers, std::vector<std::string> pieces, Token eos);
 
-  [[nodiscard]] const Splitter& splitter(Side side) const;
+  [[nodiscard]] const Tokenizer& tokenizer(Side side) const;
 
-  Splitters splitters_;
+  Tokenizers tokenizers_;
   std::vector<std::string> pieces_;
   std::unordered_map<std::string, Token> tokens_;
   Token eos_;

@@ -93,7 +93,7 @@ Text isolate_in_pairs(const Text& text, bool (*first)(char32_t), bool (*second)(
 }
 
 /// The tokenizer of the mteval-v13a script.
-Text space_out(Text text) {
+Text tokenize_13a(Text text) {
   replace_all(text, U"<skipped>", U"");
   replace_all(text, U"&quot;", U"\"");
   replace_all(text, U"&amp;", U"&");
@@ -106,10 +106,10 @@ Text space_out(Text text) {
 }
 
 /// A line with a number for each word.
-Text number_words(const std::string& line, Scoring how, std::map<Text, char32_t>& numbers) {
+Text word_ids(const std::string& line, Scoring how, std::map<Text, char32_t>& numbers) {
   const Text text = characters_of(line, how);
   Text symbols;
-  for (const Text& word : split_words(how.tokenize ? space_out(text) : text)) {
+  for (const Text& word : split_words(how.tokenize ? tokenize_13a(text) : text)) {
     symbols += numbers.emplace(word, static_cast<char32_t>(numbers.size())).first->second;
   }
   return symbols;
@@ -181,9 +181,9 @@ double bleu(const Lines& hypotheses, std::span<const Lines> references, Scoring 
   double reference_length = 0;
   for (std::size_t line = 0; line < hypotheses.size(); ++line) {
     std::map<Text, char32_t> numbers;
-    const Text hypothesis = number_words(hypotheses[line], how, numbers);
+    const Text hypothesis = word_ids(hypotheses[line], how, numbers);
     std::vector<Text> accepted;
-    for (const Lines& each : references) accepted.push_back(number_words(each[line], how, numbers));
+    for (const Lines& each : references) accepted.push_back(word_ids(each[line], how, numbers));
     reference_length += closest_length(accepted, hypothesis);
     for (std::size_t n = 1; n <= max_order; ++n) {
       orders[n - 1] += compare_ngrams(ngrams_of(hypothesis, n), ngrams_of_any(accepted, n));

@@ -19,7 +19,7 @@ constexpr double plot_right = 382;
 constexpr double plot_top = 8;
 constexpr double plot_bottom = 206;
 
-Series thinned(std::span<const Point> points) {
+Series downsampled(std::span<const Point> points) {
   const std::size_t each = (points.size() + most_points - 1) / most_points;
   Series means;
   while (!points.empty()) {
@@ -89,7 +89,7 @@ struct Plot {
   [[nodiscard]] std::string draw(const Curve& curve) const {
     std::string corners;
     std::string dots;
-    for (const auto [update, value] : thinned(curve.points)) {
+    for (const auto [update, value] : downsampled(curve.points)) {
       corners += fmt::format("{:.1f},{:.1f} ", x(update), y(value));
       if (curve.points.size() > most_dots) continue;
       dots += fmt::format(
@@ -110,7 +110,7 @@ struct Plot {
 std::string line_chart(const std::string& title, std::span<const Curve> curves) {
   Series all;
   for (const Curve& curve : curves)
-    std::ranges::copy(thinned(curve.points), std::back_inserter(all));
+    std::ranges::copy(downsampled(curve.points), std::back_inserter(all));
   if (all.empty()) return "";
   const auto [lowest, highest] = std::ranges::minmax(all, {}, &Point::value);
   const Plot plot{{0, std::ranges::max(all, {}, &Point::update).update, 1},
