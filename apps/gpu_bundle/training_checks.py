@@ -39,12 +39,8 @@ class Training:
 
     def command(self, name: str, replicas: int, flags: str) -> list[object]:
         words: list[object] = [LOCKSTEP, "train", "--out", self.folder / name]
-        words += [
-            "--source",
-            self.folder / "train.source",
-            "--target",
-            self.folder / "train.target",
-        ]
+        for side in ["source", "target"]:
+            words += [f"--{side}", self.folder / f"train.{side}"]
         words += ["--spm-model", BUNDLE / "data/vocabulary.spm", *self.machine(replicas)]
         rehearsal = "" if self.on_gpu else "--arch tiny --max-tokens 256 --max-updates 20"
         return [*words, *flags.split(), *rehearsal.split()]
