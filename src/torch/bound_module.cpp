@@ -1,5 +1,7 @@
 #include "src/torch/bound_module.hpp"
 
+#include <algorithm>
+
 namespace lockstep::torch {
 
 BoundModule::BoundModule(std::shared_ptr<::torch::nn::Module> module, at::Device device,
@@ -34,9 +36,16 @@ void BoundModule::bind(const ModelMemory& device) {
   }
 }
 
-std::optional<std::size_t> BoundModule::place_of(const at::Tensor& tensor) const {
-  const auto found = places_.find(tensor.unsafeGetTensorImpl());
-  return found != places_.end() ? std::optional(found->second) : std::nullopt;
+std::size_t BoundModule::last_index_of(std::span<const at::Tensor> tensors) const {
+  std::size_t last = 0;
+  for (const at::Tensor& tensor : tensors) {
+    const auto found = places_.find(tensor.unsafeGetTensorImpl());
+    if (found == places_.end()) {
+      throw UsageError("await_weights was given a tensor that is not a parameter");
+    }
+    last = std::max(last, found->second);
+  }
+  return last;
 }
 
 void BoundModule::begin_pass(bool training) {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -20,8 +20,8 @@ class BoundModule {
 
   [[nodiscard]] const std::vector<NamedTensor>& parameters() const { return tensors_.parameters; }
 
-  /// In `parameters`.
-  [[nodiscard]] std::optional<std::size_t> place_of(const at::Tensor& tensor) const;
+  /// The largest index in `parameters` of any of `tensors`. Throws `UsageError` for another tensor.
+  [[nodiscard]] std::size_t last_index_of(std::span<const at::Tensor> tensors) const;
 
   /// As those of `Model`.
   [[nodiscard]] ModelSpec spec() const;

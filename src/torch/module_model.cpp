@@ -1,11 +1,11 @@
 #include <ATen/Parallel.h>
 #include <c10/core/AutogradState.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/function_hook.h>
 #include <torch/csrc/autograd/variable.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
 
 #include "lockstep/torch.hpp"
-#include "src/torch/awaited_weights.hpp"
 #include "src/torch/bound_module.hpp"
 #include "src/torch/runtime.hpp"
 #include "src/torch/transfers.hpp"
@@ -14,6 +14,9 @@ namespace lockstep::torch {
 namespace {
 
 namespace autograd = ::torch::autograd;
+
+/// Where `await_weights` goes. It is empty unless a training pass is under way on this thread.
+thread_local std::function<void(std::span<const at::Tensor>)> await_in_pass;
 
 class GradientHook final : public autograd::PostAccumulateGradHook {
  public:
@@ -77,7 +80,10 @@ class ModuleModel final : public Model {
       gradients_ = &gradients;
       used_.assign(module_.parameters().size(), false);
       for (std::size_t i = 0; i < used_.size(); ++i) point_gradient_at(i, gradients.of(i));
-      const AwaitedWeights awaited(module_, pass.await_weights);
+      await_in_pass = [&](std::span<const at::Tensor> tensors) {
+        if (!tensors.empty()) pass.await_weights(module_.last_index_of(tensors));
+      };
+      const auto after_pass = c10::make_scope_exit([] { await_in_pass = nullptr; });
       const Loss loss = loss_on(batch, pass, true);
       // Or a frozen parameter would hold its bucket back until the pass is over.
       for (std::size_t i = 0; i < used_.size(); ++i) {
@@ -234,6 +240,14 @@ void configure(const ModelContext& context) {
 }
 
 }  // namespace
+
+void await_weights(const at::Tensor& parameter) {
+  if (await_in_pass) await_in_pass({&parameter, 1});
+}
+
+void await_weights(const ::torch::nn::Module& part) {
+  if (await_in_pass) await_in_pass(part.parameters());
+}
 
 ModelFactory model(std::function<Trainable(const std::string& config)> build) {
   return [build = std::move(build)](const ModelContext& context) {
