@@ -72,6 +72,21 @@ void bias_backward(const Band band, const Rows incoming, const Rows rectified, c
   }
 }
 
+void dropout_range(const DropoutMask mask, const float* input, const float* residual, float* output,
+                   std::int64_t begin, std::int64_t end) {
+  if (residual == nullptr) {
+#pragma omp simd
+    for (std::int64_t i = begin; i < end; ++i) {
+      output[i] = input[i] * mask.factor(static_cast<std::uint32_t>(i));
+    }
+  } else {
+#pragma omp simd
+    for (std::int64_t i = begin; i < end; ++i) {
+      output[i] = input[i] * mask.factor(static_cast<std::uint32_t>(i)) + residual[i];
+    }
+  }
+}
+
 void norm_forward(const Band band, const Norm norm, const float* bias, const Rows residual,
                   const float* shift, const Rows output) {
   const auto width = static_cast<std::int32_t>(band.width);
@@ -132,6 +147,7 @@ namespace lockstep::transformer::simd {
 
 HWY_EXPORT(bias_forward);
 HWY_EXPORT(bias_backward);
+HWY_EXPORT(dropout_range);
 HWY_EXPORT(norm_forward);
 HWY_EXPORT(norm_backward);
 
@@ -141,6 +157,11 @@ void add_bias(const Band& band, const float* bias, bool rectified, Rows values) 
 
 void add_bias_backward(const Band& band, Rows incoming, Rows rectified, Rows passed, float* sums) {
   HWY_DYNAMIC_DISPATCH(bias_backward)(band, incoming, rectified, passed, sums);
+}
+
+void dropout_add(DropoutMask mask, const float* input, const float* residual, float* output,
+                 std::int64_t begin, std::int64_t end) {
+  HWY_DYNAMIC_DISPATCH(dropout_range)(mask, input, residual, output, begin, end);
 }
 
 void add_and_norm(const Band& band, const Norm& norm, const float* bias, Rows residual,
