@@ -28,6 +28,7 @@ Backend cpu_backend();
 Backend cuda_backend(int gpu);
 /// Fills in what concerns CUDA. It creates no context.
 void inspect_cuda(Machine& machine);
+/// An id that all ranks pass to `Backend::connect`, once. Its maker must be one of them.
 Bytes make_unique_id();
 
 }  // namespace lockstep::replica

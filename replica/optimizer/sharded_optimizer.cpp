@@ -33,10 +33,6 @@ std::vector<bool> ShardedOptimizer::stepped(const PendingGradient& gradient,
   return all;
 }
 
-double ShardedOptimizer::norm(const PendingGradient& gradient, const LearningRates& lrs) const {
-  return norm(gradient, lrs, std::nullopt);
-}
-
 double ShardedOptimizer::norm(const PendingGradient& gradient, const LearningRates& lrs,
                               std::optional<std::size_t> clipped_with) const {
   double squared = 0;

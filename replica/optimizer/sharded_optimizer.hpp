@@ -25,8 +25,10 @@ class ShardedOptimizer {
   [[nodiscard]] std::vector<bool> stepped(const PendingGradient& gradient,
                                           const LearningRates& lrs) const;
 
-  /// The norm of the summed gradient, over the groups that have a rate.
-  [[nodiscard]] double norm(const PendingGradient& gradient, const LearningRates& lrs) const;
+  /// The norm of the summed gradient, over the groups that have a rate: all of them, or those with
+  /// this `Group::clipped_with`.
+  [[nodiscard]] double norm(const PendingGradient& gradient, const LearningRates& lrs,
+                            std::optional<std::size_t> clipped_with = std::nullopt) const;
 
   /// Divides by `denominator`, clips, steps and rounds, all in one pass.
   void step(const PendingGradient& gradient, const LearningRates& lrs, double denominator,
@@ -52,8 +54,6 @@ class ShardedOptimizer {
     StepInputs inputs;
   };
 
-  [[nodiscard]] double norm(const PendingGradient& gradient, const LearningRates& lrs,
-                            std::optional<std::size_t> clipped_with) const;
   std::vector<Run> advance(const PendingGradient& gradient, const LearningRates& lrs,
                            double denominator);
   void step_custom(const Run& run, const CustomOptimizer& custom, const float* gradient,

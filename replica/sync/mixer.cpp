@@ -51,9 +51,9 @@ void Mixer::average(float* array, const Neighbours& neighbours) {
   post(array, codec_);
   for (const Bucket& bucket : world_.sharding.buckets) {
     BlendOutput output{array + bucket.elements.begin};
-    auto [stream, terms] = lossless() ? send_buffer_.collect(bucket, neighbours)
-                                      : collect_correction(bucket, neighbours);
-    if (lossless()) {
+    auto [stream, terms] = codec_.lossless() ? send_buffer_.collect(bucket, neighbours)
+                                             : collect_correction(bucket, neighbours);
+    if (codec_.lossless()) {
       output.scale = one_over(terms.size());
     } else {
       // The array itself is never rounded, so it keeps the steps that are too small to be sent.

@@ -11,8 +11,6 @@ class Mixer {
  public:
   Mixer(const Workspace& world, Codec codec);
 
-  [[nodiscard]] bool lossless() const { return codec_.lossless(); }
-
   /// Allocates now what a mean with so many neighbours needs.
   void reserve(std::size_t neighbours) const;
 

@@ -174,11 +174,6 @@ at::Tensor FusedKernels::padded_table(const at::Tensor& embedding, at::ScalarTyp
   return over == 0 ? table : at::pad(table, {0, 0, 0, class_multiple() - over});
 }
 
-BestClasses FusedKernels::best_classes(const at::Tensor& hidden, const OutputLayer& layer,
-                                       std::int64_t count) const {
-  return reference_kernels().best_classes(hidden, layer, count);
-}
-
 Losses FusedKernels::output_loss(const at::Tensor& hidden, const OutputLayer& layer,
                                  const at::Tensor& labels, double smoothing) const {
   const variable_list losses =

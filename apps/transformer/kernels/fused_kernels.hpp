@@ -14,8 +14,6 @@ class FusedKernels : public Kernels {
                                     const at::Tensor& residual, const Affine& norm) const override;
   [[nodiscard]] Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer,
                                    const at::Tensor& labels, double smoothing) const final;
-  [[nodiscard]] BestClasses best_classes(const at::Tensor& hidden, const OutputLayer& layer,
-                                         std::int64_t count) const override;
 
  protected:
   /// The type in which this device's loops take a tensor of `type`.

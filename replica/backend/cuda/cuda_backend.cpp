@@ -90,6 +90,13 @@ void inspect_cuda(Machine& machine) {
   for (int index = 0; index < count; ++index) machine.gpus.push_back(describe(index, count));
 }
 
-Bytes make_unique_id() { return cuda::NcclSession::make_unique_id(); }
+Bytes make_unique_id() {
+  ncclUniqueId id;
+  if (const ncclResult_t status = ncclGetUniqueId(&id); status != ncclSuccess) {
+    throw Error(fmt::format("NCCL cannot make a unique id: {}", ncclGetErrorString(status)));
+  }
+  const ByteView bytes = std::as_bytes(std::span(&id, 1));
+  return {bytes.begin(), bytes.end()};
+}
 
 }  // namespace lockstep::replica

@@ -19,15 +19,6 @@ constexpr std::chrono::seconds busy_wait{1};
 
 }  // namespace
 
-Bytes NcclSession::make_unique_id() {
-  ncclUniqueId id;
-  if (const ncclResult_t status = ncclGetUniqueId(&id); status != ncclSuccess) {
-    throw Error(fmt::format("NCCL cannot make a unique id: {}", ncclGetErrorString(status)));
-  }
-  const ByteView bytes = std::as_bytes(std::span(&id, 1));
-  return {bytes.begin(), bytes.end()};
-}
-
 NcclSession::NcclSession(const ProcessGroup& group, const std::vector<Bytes>& unique_ids)
     : group_(group),
       timeout_(group.start_up_timeout),

@@ -21,9 +21,6 @@ namespace lockstep::replica::cuda {
 /// kernels that still wait for a peer, and all later calls throw `futures::Aborted`.
 class NcclSession {
  public:
-  /// An id that all ranks pass to the constructor, once. Its maker must be one of them.
-  static Bytes make_unique_id();
-
   /// Makes a communicator for each id, and returns once all ranks have come.
   NcclSession(const ProcessGroup& group, const std::vector<Bytes>& unique_ids);
   NcclSession(const NcclSession&) = delete;

@@ -38,7 +38,7 @@ class CpuKernels final : public FusedKernels {
 
   [[nodiscard]] BestClasses best_classes(const at::Tensor& hidden, const OutputLayer& layer,
                                          std::int64_t count) const override {
-    if (!is_float(hidden)) return FusedKernels::best_classes(hidden, layer, count);
+    if (!is_float(hidden)) return reference_kernels().best_classes(hidden, layer, count);
     const std::int64_t rows = hidden.size(0);
     const std::int64_t classes = layer.embedding.size(0);
     at::Tensor logits = hidden.new_empty({rows, classes});
