@@ -9,10 +9,6 @@ namespace {
 
 constexpr std::size_t buffer_alignment = 256;
 
-std::size_t round_up(std::size_t value, std::size_t unit) {
-  return (value + unit - 1) / unit * unit;
-}
-
 }  // namespace
 
 Layout::Layout(ModelSpec model) : spec(std::move(model)) {

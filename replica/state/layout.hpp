@@ -29,6 +29,10 @@ struct Layout {
   std::size_t buffer_bytes = 0;
 };
 
+inline std::size_t round_up(std::size_t value, std::size_t unit) {
+  return (value + unit - 1) / unit * unit;
+}
+
 /// The blocks that a range of elements covers.
 inline Range blocks_of(Range elements) {
   return {elements.begin / block_size, elements.end / block_size};

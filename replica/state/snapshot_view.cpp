@@ -3,14 +3,6 @@
 #include <unistd.h>
 
 namespace lockstep::replica {
-namespace {
-
-std::size_t whole_pages(std::size_t bytes) {
-  const std::size_t page = ::sysconf(_SC_PAGESIZE);
-  return (bytes + page - 1) / page * page;
-}
-
-}  // namespace
 
 SnapshotView::Offsets::Offsets(const Layout& layout, const Contents& contents)
     : array(layout.elements * sizeof(float)),
@@ -20,7 +12,7 @@ SnapshotView::Offsets::Offsets(const Layout& layout, const Contents& contents)
       buffers(noise + (contents.noise ? 2 * array : 0)),
       steps(buffers + layout.buffer_bytes),
       previous_samples(steps + layout.parameters.size() * sizeof(std::int64_t)),
-      end(whole_pages(previous_samples + sizeof(std::int64_t))) {}
+      end(round_up(previous_samples + sizeof(std::int64_t), ::sysconf(_SC_PAGESIZE))) {}
 
 SnapshotView::SnapshotView(futures::SharedSegment& segment, const Layout& layout,
                            const Contents& contents, const ProcessGroup& group)
