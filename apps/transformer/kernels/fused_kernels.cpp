@@ -21,15 +21,15 @@ struct FusedKernels::Linear : Function<Linear> {
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    const variable_list saved = context->get_saved_variables();
-    const GradientSum weight(saved[1]);
-    const GradientSum bias(saved[2]);
-    const at::Tensor incoming = saved[4].defined()
-                                    ? at::threshold_backward(gradients[0], saved[4], 0)
+    const auto [x, weight, bias, working, rectified] = saved_tensors<5>(context);
+    const GradientSum of_weight(weight);
+    const GradientSum of_bias(bias);
+    const at::Tensor incoming = rectified.defined()
+                                    ? at::threshold_backward(gradients[0], rectified, 0)
                                     : gradients[0].contiguous();
-    Saved<const FusedKernels*>::load(context)->add_product(incoming.t(), saved[0], *weight);
-    bias->add_(incoming.sum(0, false, at::kFloat));
-    return {incoming.mm(saved[3]), weight.rest(), bias.rest(), {}, {}};
+    Saved<const FusedKernels*>::load(context)->add_product(incoming.t(), x, *of_weight);
+    of_bias->add_(incoming.sum(0, false, at::kFloat));
+    return {incoming.mm(working), of_weight.rest(), of_bias.rest(), {}, {}};
   }
 };
 
@@ -45,15 +45,14 @@ struct FusedKernels::Norm : Function<Norm> {
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    const variable_list saved = context->get_saved_variables();
-    const auto [of_x, of_gain, of_shift] =
-        at::native_layer_norm_backward(gradients[0], saved[0], saved[0].size(1), saved[5], saved[6],
-                                       saved[3], saved[4], {true, true, true});
-    const GradientSum gain(saved[1]);
-    const GradientSum shift(saved[2]);
-    gain->add_(of_gain);
-    shift->add_(of_shift);
-    return {of_x, gain.rest(), shift.rest()};
+    const auto [x, gain, shift, wide_gain, wide_shift, means, scales] = saved_tensors<7>(context);
+    const auto [of_x, of_gain, of_shift] = at::native_layer_norm_backward(
+        gradients[0], x, x.size(1), means, scales, wide_gain, wide_shift, {true, true, true});
+    const GradientSum gain_sum(gain);
+    const GradientSum shift_sum(shift);
+    gain_sum->add_(of_gain);
+    shift_sum->add_(of_shift);
+    return {of_x, gain_sum.rest(), shift_sum.rest()};
   }
 };
 
@@ -140,11 +139,11 @@ struct FusedKernels::OutputLoss : Function<OutputLoss> {
 
   /// Autograd rounds the first result to the type of `hidden`, by now with the loss scale in it.
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    const variable_list saved = context->get_saved_variables();
+    const auto [hidden_gradient, embedding_gradient, embedding] = saved_tensors<3>(context);
     const at::Tensor factor = gradients[0] / Saved<double>::load(context);
-    const GradientSum embedding(saved[2]);
-    embedding->addcmul_(saved[1].narrow(0, 0, embedding->size(0)), factor);
-    return {saved[0] * factor, embedding.rest(), {}, {}};
+    const GradientSum of_embedding(embedding);
+    of_embedding->addcmul_(embedding_gradient.narrow(0, 0, embedding.size(0)), factor);
+    return {hidden_gradient * factor, of_embedding.rest(), {}, {}};
   }
 };
 

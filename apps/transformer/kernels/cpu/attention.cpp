@@ -74,14 +74,14 @@ struct Attention : Function<Attention> {
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    const variable_list saved = context->get_saved_variables();
+    const auto [own, memory] = saved_tensors<2>(context);
     const auto alike = [](const at::Tensor& x) { return x.defined() ? x.new_empty(x.sizes()) : x; };
-    const AttentionInput results{alike(saved[0]), alike(saved[1])};
+    const AttentionInput results{alike(own), alike(memory)};
 
     const at::Tensor dense = gradients[0].contiguous();
     const std::int64_t width = dense.size(1);
     const simd::Rows incoming = rows_of(dense);
-    const simd::Qkv input = qkv_of({saved[0], saved[1]}, width);
+    const simd::Qkv input = qkv_of({own, memory}, width);
     const simd::Qkv outgoing = qkv_of(results, width);
     const auto& [pattern, mask] = Saved<Call>::load(context);
     for_each_head(pattern, mask, width, [&](const HeadPlace& place) {

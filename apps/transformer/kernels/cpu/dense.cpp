@@ -73,8 +73,7 @@ struct Dense : Function<Dense> {
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    const variable_list saved = context->get_saved_variables();
-    const auto& [x, weight, bias, y] = std::tie(saved[0], saved[1], saved[2], saved[3]);
+    const auto [x, weight, bias, y] = saved_tensors<4>(context);
     const at::Tensor incoming = gradients[0].contiguous();
     const at::Tensor passed = y.defined() ? at::empty_like(incoming) : incoming;
     const simd::Rows rectified = y.defined() ? rows_of(y) : simd::Rows();
@@ -105,10 +104,8 @@ struct AddAndNorm : Function<AddAndNorm> {
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    const variable_list saved = context->get_saved_variables();
-    const auto& [x, weight, bias, gain, shift] =
-        std::tie(saved[0], saved[1], saved[2], saved[3], saved[4]);
-    const simd::Norm norm = norm_of(Saved<DropoutMask>::load(context), gain, saved[5], saved[6]);
+    const auto [x, weight, bias, gain, shift, normal, scales] = saved_tensors<7>(context);
+    const simd::Norm norm = norm_of(Saved<DropoutMask>::load(context), gain, normal, scales);
     const at::Tensor incoming = gradients[0].contiguous();
     const at::Tensor of_product = at::empty_like(incoming);
     const at::Tensor of_residual = at::empty_like(incoming);
