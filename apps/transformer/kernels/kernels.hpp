@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
@@ -14,6 +15,16 @@ namespace lockstep::transformer {
 
 /// Where each sentence begins among the rows of a packed tensor, and where the last one ends.
 using Offsets = std::vector<std::int64_t>;
+
+inline std::int64_t length_of(const Offsets& offsets, std::size_t sentence) {
+  return offsets[sentence + 1] - offsets[sentence];
+}
+
+inline std::int64_t longest_of(const Offsets& offsets) {
+  std::int64_t most = 0;
+  for (std::size_t i = 0; i + 1 < offsets.size(); ++i) most = std::max(most, length_of(offsets, i));
+  return most;
+}
 
 /// Sentence i's queries attend to sentence i's keys. It may have no queries, but must have keys.
 struct AttentionPattern {

@@ -28,8 +28,8 @@ void for_each_head(const AttentionPattern& pattern, DropoutMask mask, std::int64
   at::parallel_for(0, std::ssize(queries) - 1, 4, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
       for (std::int64_t number = 0; number < pattern.heads; ++number) {
-        const simd::Head head{queries[i + 1] - queries[i],
-                              keys[i + 1] - keys[i],
+        const simd::Head head{length_of(queries, i),
+                              length_of(keys, i),
                               width / pattern.heads,
                               pattern.causal,
                               {mask, (queries[i] * pattern.heads + number) * attention_mask_stride,
@@ -40,7 +40,8 @@ void for_each_head(const AttentionPattern& pattern, DropoutMask mask, std::int64
   });
 }
 
-simd::Qkv qkv_of(const AttentionInput& input, std::int64_t width) {
+simd::Qkv qkv_of(const AttentionInput& input) {
+  const std::int64_t width = input.width();
   const simd::Rows own = rows_of(input.own);
   const simd::Rows keys = input.memory.defined() ? rows_of(input.memory) : own.from(0, width);
   return {own, keys, keys.from(0, width)};
@@ -52,19 +53,19 @@ struct Attention : Function<Attention> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& own,
                             const std::optional<at::Tensor>& memory,
                             const AttentionPattern& pattern, DropoutMask mask) {
-    const std::int64_t width = memory ? own.size(1) : own.size(1) / 3;
+    const AttentionInput tensors{own, memory.value_or(at::Tensor())};
+    const std::int64_t width = tensors.width();
     const at::Tensor& keys = memory ? *memory : own;
     TORCH_CHECK(width % (8 * pattern.heads) == 0, "a head's width must be a multiple of 8");
     TORCH_CHECK(pattern.queries.size() == pattern.keys.size() &&
                     keys.size(1) == (memory ? 2 : 3) * width &&
                     pattern.queries.back() == own.size(0) && pattern.keys.back() == keys.size(0),
                 "the attention pattern does not fit the tensors");
-    const AttentionInput tensors{own, memory.value_or(at::Tensor())};
     context->save_for_backward({tensors.own, tensors.memory});
     Saved<Call>::store(context, {pattern, mask});
 
     at::Tensor result = own.new_empty({own.size(0), width});
-    const simd::Qkv input = qkv_of(tensors, width);
+    const simd::Qkv input = qkv_of(tensors);
     const simd::Rows output = rows_of(result);
     for_each_head(pattern, mask, width, [&](const HeadPlace& place) {
       if (place.head.queries > 0)
@@ -79,12 +80,11 @@ struct Attention : Function<Attention> {
     const AttentionInput results{alike(own), alike(memory)};
 
     const at::Tensor dense = gradients[0].contiguous();
-    const std::int64_t width = dense.size(1);
     const simd::Rows incoming = rows_of(dense);
-    const simd::Qkv input = qkv_of({own, memory}, width);
-    const simd::Qkv outgoing = qkv_of(results, width);
+    const simd::Qkv input = qkv_of({own, memory});
+    const simd::Qkv outgoing = qkv_of(results);
     const auto& [pattern, mask] = Saved<Call>::load(context);
-    for_each_head(pattern, mask, width, [&](const HeadPlace& place) {
+    for_each_head(pattern, mask, dense.size(1), [&](const HeadPlace& place) {
       simd::attend_backward(place.head, place.of(input), place.of_queries(incoming),
                             place.of(outgoing));
     });

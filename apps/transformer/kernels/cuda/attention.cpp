@@ -12,10 +12,6 @@ constexpr std::int64_t widest_flash_head = 256;
 /// Flash attention works in tiles of this many queries and keys, however short the sentence is.
 constexpr std::int64_t flash_tile = 128;
 
-std::int64_t length_of(const Offsets& offsets, std::size_t sentence) {
-  return offsets[sentence + 1] - offsets[sentence];
-}
-
 /// Whether the sentences fill flash attention's tiles well enough to pay for its workspace.
 bool suits_flash(const AttentionPattern& pattern) {
   // It aligns a causal mask in the other corner.
@@ -39,15 +35,10 @@ at::Tensor flash_attention(const AttentionInput& input, const AttentionPattern& 
     const at::Tensor both = at::stack({at::tensor(pattern.queries), at::tensor(pattern.keys)});
     offsets = torch::upload(both.to(at::kInt), q.device());
   }
-  const auto longest = [](const Offsets& of) {
-    std::int64_t most = 0;
-    for (std::size_t i = 0; i + 1 < of.size(); ++i) most = std::max(most, length_of(of, i));
-    return most;
-  };
   const auto heads = [&](const at::Tensor& rows) { return rows.unflatten(1, {pattern.heads, -1}); };
   const auto results = at::_flash_attention_forward(
-      heads(q), heads(k), heads(v), offsets[0], offsets[1], longest(pattern.queries),
-      longest(pattern.keys), mask.rate(), pattern.causal, /*return_debug_mask=*/false);
+      heads(q), heads(k), heads(v), offsets[0], offsets[1], longest_of(pattern.queries),
+      longest_of(pattern.keys), mask.rate(), pattern.causal, /*return_debug_mask=*/false);
   return std::get<0>(results).flatten(1);
 }
 

@@ -11,10 +11,8 @@ namespace {
 /// Moves between packed rows and a padded `[sentences, heads, longest, head width]`.
 class Padding {
  public:
-  Padding(const Offsets& offsets, at::Device device) : sentences_(std::ssize(offsets) - 1) {
-    for (std::int64_t i = 0; i < sentences_; ++i) {
-      longest_ = std::max(longest_, offsets[i + 1] - offsets[i]);
-    }
+  Padding(const Offsets& offsets, at::Device device)
+      : sentences_(std::ssize(offsets) - 1), longest_(longest_of(offsets)) {
     std::vector<std::int64_t> places;
     for (std::int64_t i = 0; i < sentences_; ++i) {
       for (std::int64_t row = offsets[i]; row < offsets[i + 1]; ++row) {
@@ -37,7 +35,7 @@ class Padding {
 
  private:
   std::int64_t sentences_;
-  std::int64_t longest_ = 0;
+  std::int64_t longest_;
   at::Tensor places_;
 };
 
