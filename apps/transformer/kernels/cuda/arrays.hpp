@@ -36,7 +36,7 @@ inline cuda::Matrix matrix_of(const at::Tensor& tensor) {
   const std::int64_t columns = tensor.size(transposed ? 0 : 1);
   TORCH_CHECK(!transposed || (tensor.stride(0) == 1 && tensor.stride(1) == columns),
               "a product needs dense matrices");
-  return {tensor.data_ptr(), {real_of(tensor), rows, columns, columns, transposed}};
+  return {tensor.data_ptr(), {real_of(tensor), rows, columns, transposed}};
 }
 
 /// Follows LibTorch's own setting for TF32.

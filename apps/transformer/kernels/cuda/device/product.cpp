@@ -59,7 +59,7 @@ cublasLtMatrixLayoutOpaque_t describe(const Layout& layout) {
                             : layout.type == Real::bf16 ? CUDA_R_16BF
                                                         : CUDA_R_16F;
   cublasLtMatrixLayoutOpaque_t described;
-  check(cublasLtMatrixLayoutInit(&described, type, layout.columns, layout.rows, layout.stride),
+  check(cublasLtMatrixLayoutInit(&described, type, layout.columns, layout.rows, layout.columns),
         "describe a matrix");
   return described;
 }

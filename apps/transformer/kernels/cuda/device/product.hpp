@@ -7,14 +7,13 @@
 
 namespace lockstep::transformer::cuda {
 
-/// Of a matrix as it lies in memory, row after row.
+/// Of a dense matrix as it lies in memory, row after row.
 struct Layout {
   friend auto operator<=>(const Layout&, const Layout&) = default;
 
   Real type;
   std::int64_t rows;
   std::int64_t columns;
-  std::int64_t stride;
   bool transposed = false;  ///< Whether it stands for its transpose.
 };
 
