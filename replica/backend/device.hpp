@@ -15,7 +15,9 @@
 namespace lockstep::replica {
 
 /// Owns memory that a device has allocated.
-using DeviceMemory = std::unique_ptr<std::byte, void (*)(std::byte*)>;
+template <class T>
+using DeviceArray = std::unique_ptr<T, void (*)(void*)>;
+using DeviceMemory = DeviceArray<std::byte>;
 
 /// A GPU has no room for an allocation.
 class OutOfDeviceMemory : public Error {
@@ -67,6 +69,13 @@ class Device {
 
   /// Zeroed and 256-byte aligned.
   [[nodiscard]] virtual DeviceMemory allocate(std::size_t bytes) = 0;
+
+  /// The same for `count` elements.
+  template <class T>
+  [[nodiscard]] DeviceArray<T> allocate_array(std::size_t count) {
+    DeviceMemory memory = allocate(count * sizeof(T));
+    return {reinterpret_cast<T*>(memory.release()), memory.get_deleter()};
+  }
 
   /// Zeroed host memory that a `copy` can use without holding up the caller.
   [[nodiscard]] virtual DeviceMemory allocate_pinned(std::size_t bytes) = 0;

@@ -8,7 +8,7 @@ class CompressedSummation final : public Summation {
   CompressedSummation(const Workspace& workspace, Codec codec)
       : workspace_(workspace),
         codec_(codec),
-        gradient_(workspace.device.allocate(workspace.flat_bytes())),
+        gradient_(workspace.device.allocate_array<float>(workspace.layout.elements)),
         send_buffer_(workspace, codec),
         total_(workspace.allocate_packed()) {}
 
@@ -17,10 +17,10 @@ class CompressedSummation final : public Summation {
     workspace_.device.zero(gradient_.get(), workspace_.flat_bytes());
   }
 
-  float* begin_batch(std::size_t /*index*/) override { return as<float>(gradient_.get()); }
+  float* begin_batch(std::size_t /*index*/) override { return gradient_.get(); }
 
   void offer(const Bucket& bucket) override {
-    send_buffer_.put(as<float>(gradient_.get()), bucket.elements, codec_);
+    send_buffer_.put(gradient_.get(), bucket.elements, codec_);
     workspace_.communicator.offer();
   }
 
@@ -28,21 +28,21 @@ class CompressedSummation final : public Summation {
     auto [stream, parts] = send_buffer_.collect_shard(bucket);
     if (bucket.owned.empty()) return;
 
-    float* shard = as<float>(total_.get()) + bucket.packed_offset;
+    float* shard = total_.get() + bucket.packed_offset;
     for (Operand& part : parts) part.weight = 1 / codec_.scale;
     if (continues_) parts.push_back({shard});
     workspace_.device.blend({parts, {shard}, bucket.owned.size()}, stream);
     workspace_.device.sum({{{shard, 0}}, shard, bucket.owned.size(), block_norms}, stream);
   }
 
-  [[nodiscard]] const float* total() const override { return as<float>(total_.get()); }
+  [[nodiscard]] const float* total() const override { return total_.get(); }
 
  private:
   const Workspace& workspace_;
   Codec codec_;
-  DeviceMemory gradient_;  ///< Of all this rank's batches in the step.
+  DeviceArray<float> gradient_;  ///< Of all this rank's batches in the step.
   SendBuffer send_buffer_;
-  DeviceMemory total_;
+  DeviceArray<float> total_;
   bool continues_ = false;  ///< Whether the total holds an earlier step.
 };
 

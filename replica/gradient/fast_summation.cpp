@@ -23,7 +23,7 @@ class FastSummation final : public Summation {
     auto [stream, parts] = workspace_.communicator.reduce_scatter(bucket.shards);
     if (bucket.owned.empty()) return;
 
-    TreeSum sum{.output = as<float>(total_.get()) + bucket.packed_offset,
+    TreeSum sum{.output = total_.get() + bucket.packed_offset,
                 .count = bucket.owned.size(),
                 .block_norms = block_norms};
     if (continues_) parts.push_back(sum.output);
@@ -31,12 +31,12 @@ class FastSummation final : public Summation {
     workspace_.device.sum(sum, stream);
   }
 
-  [[nodiscard]] const float* total() const override { return as<float>(total_.get()); }
+  [[nodiscard]] const float* total() const override { return total_.get(); }
 
  private:
   const Workspace& workspace_;
   float* gradient_;  ///< Of all this rank's batches in the step.
-  DeviceMemory total_;
+  DeviceArray<float> total_;
   bool continues_ = false;  ///< Whether the total holds an earlier step.
 };
 

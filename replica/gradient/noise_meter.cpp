@@ -24,7 +24,7 @@ void NoiseMeter::make_room(std::size_t own, std::size_t pieces) {
   const std::size_t needed = elements / block_size + 1;
   if (needed <= capacity_) return;
   capacity_ = std::max(needed, 2 * capacity_);
-  norms_.push_back(workspace_.device.allocate(capacity_ * sizeof(double)));
+  norms_.push_back(workspace_.device.allocate_array<double>(capacity_));
   pinned_norms_.push_back(workspace_.device.allocate_pinned(capacity_ * sizeof(double)));
 }
 
@@ -38,7 +38,7 @@ void NoiseMeter::probe_total(TreeSum& sum, std::size_t first) {
 
 int NoiseMeter::reserve(TreeSum& sum, std::size_t first, std::optional<std::size_t> batch) {
   sum.probe.scales = scales_ + first;
-  sum.probe.norms = as<double>(norms_.back().get());
+  sum.probe.norms = norms_.back().get();
   const std::size_t at = notes_.empty() ? 0 : notes_.back().blocks.end;
   notes_.push_back({batch, {at, at + sum.count / block_size}});
   if (notes_.back().blocks.end > capacity_) throw Error("the noise meter has run out of room");
@@ -71,8 +71,8 @@ NormShares NoiseMeter::finish(const float* total, std::size_t batches, std::int6
   begin_step();
   for (const Bucket& bucket : workspace_.sharding.buckets) {
     if (bucket.owned.empty()) continue;
-    float* now = as<float>(current_.get()) + bucket.packed_offset;
-    float* before = as<float>(previous_.get()) + bucket.packed_offset;
+    float* now = current_.get() + bucket.packed_offset;
+    float* before = previous_.get() + bucket.packed_offset;
     workspace_.device.blend(
         {{{total + bucket.packed_offset}}, {now, 1 / loss_scale}, bucket.owned.size()},
         Stream::compute);
@@ -98,13 +98,13 @@ NormShares::Batch& NoiseMeter::share_of(std::size_t batch) {
 
 void NoiseMeter::save(const SnapshotView& snapshot) const {
   workspace_.copy_shards(snapshot.noise_scales(), scales_);
-  workspace_.unpack(snapshot.previous_gradient(), as<float>(previous_.get()));
+  workspace_.unpack(snapshot.previous_gradient(), previous_.get());
   if (workspace_.communicator.rank() == 0) *snapshot.previous_samples() = previous_samples_;
 }
 
 void NoiseMeter::load(const SnapshotView& snapshot) {
   workspace_.copy_shards(scales_, snapshot.noise_scales());
-  workspace_.pack(as<float>(previous_.get()), snapshot.previous_gradient());
+  workspace_.pack(previous_.get(), snapshot.previous_gradient());
   previous_samples_ = *snapshot.previous_samples();
   publish_scales();
 }

@@ -62,13 +62,13 @@ class NoiseMeter {
   float* scales_;
   std::size_t capacity_ = 0;
   /// The last of each is in use. To free the others would wait for the collectives in flight.
-  std::vector<DeviceMemory> norms_;
+  std::vector<DeviceArray<double>> norms_;
   std::vector<DeviceMemory> pinned_norms_;
   std::vector<Note> notes_;
   NormShares shares_;
 
-  DeviceMemory previous_;  ///< Packed, and without the loss scale.
-  DeviceMemory current_;
+  DeviceArray<float> previous_;  ///< Packed, and without the loss scale.
+  DeviceArray<float> current_;
   std::int64_t previous_samples_ = 0;  ///< 0 unless the last update was of one batch.
 };
 

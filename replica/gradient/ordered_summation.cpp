@@ -51,9 +51,7 @@ class OrderedSummation final : public Summation {
     const auto [stream, pieces] = workspace_.communicator.exchange(plan_->transfers(bucket));
     if (bucket.owned.empty()) return;
 
-    const auto held = [&](std::size_t i) {
-      return as<float>(held_[i].get()) + bucket.packed_offset;
-    };
+    const auto held = [&](std::size_t i) { return held_[i].get() + bucket.packed_offset; };
     for (const OwnerSum& planned : plan_->sums) {
       TreeSum sum{.output = held(planned.output), .count = bucket.owned.size()};
       for (const auto& [is_held, index, adds] : planned.operands) {
@@ -68,9 +66,7 @@ class OrderedSummation final : public Summation {
     }
   }
 
-  [[nodiscard]] const float* total() const override {
-    return as<float>(held_[plan_->total()].get());
-  }
+  [[nodiscard]] const float* total() const override { return held_[plan_->total()].get(); }
 
  private:
   void make_room(const ReductionPlan& plan) {
@@ -112,12 +108,12 @@ class OrderedSummation final : public Summation {
   const Workspace& workspace_;
   NoiseMeter* meter_;
   std::optional<ReductionPlan> plan_;
-  SubtreeStack stack_;              ///< The sums of this rank's own batches.
-  std::vector<float*> buffers_;     ///< One for each entry of that stack.
-  std::size_t batch_ = 0;           ///< The current one.
-  std::size_t top_ = 0;             ///< Its buffer.
-  int joins_ = 0;                   ///< How many buffers below that one it is then added to.
-  std::vector<DeviceMemory> held_;  ///< The owner's stack, packed.
+  SubtreeStack stack_;                    ///< The sums of this rank's own batches.
+  std::vector<float*> buffers_;           ///< One for each entry of that stack.
+  std::size_t batch_ = 0;                 ///< The current one.
+  std::size_t top_ = 0;                   ///< Its buffer.
+  int joins_ = 0;                         ///< How many buffers below that one it is then added to.
+  std::vector<DeviceArray<float>> held_;  ///< The owner's stack, packed.
 };
 
 }  // namespace

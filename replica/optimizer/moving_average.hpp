@@ -17,29 +17,29 @@ class MovingAverage {
 
   /// After a step of this part of the blocks.
   void follow(float* weights, const OwnedBlocks& blocks, Range part) {
-    blocks.step(step_, part, {.weights = weights, .first_moment = values()});
+    blocks.step(step_, part, {.weights = weights, .first_moment = average_.get()});
   }
 
   /// Exchanges the average with this rank's shards of the weights.
   void swap_with(float* weights) {
-    workspace_.pack(as<float>(spare_.get()), weights);
-    workspace_.unpack(weights, values());
+    workspace_.pack(spare_.get(), weights);
+    workspace_.unpack(weights, average_.get());
     std::swap(average_, spare_);
   }
 
-  void save(const SnapshotView& snapshot) const { workspace_.unpack(snapshot.average(), values()); }
+  void save(const SnapshotView& snapshot) const {
+    workspace_.unpack(snapshot.average(), average_.get());
+  }
 
   /// From an array with the weights' layout.
-  void load(const float* flat) { workspace_.pack(values(), flat); }
+  void load(const float* flat) { workspace_.pack(average_.get(), flat); }
 
  private:
-  [[nodiscard]] float* values() const { return as<float>(average_.get()); }
-
   const Workspace& workspace_;
   AverageStep step_;
-  DeviceMemory average_;  ///< Packed.
+  DeviceArray<float> average_;  ///< Packed.
   /// For swapping. By the first swap, the model's framework may hold all that a GPU has left.
-  DeviceMemory spare_;
+  DeviceArray<float> spare_;
 };
 
 }  // namespace lockstep::replica

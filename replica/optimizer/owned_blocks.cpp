@@ -9,8 +9,7 @@ OwnedBlocks::OwnedBlocks(const Workspace& workspace, const std::vector<std::size
     : device_(workspace.device),
       order_(group_of.size()),
       parts_(group_of.size()),
-      list_(
-          device_.allocate(workspace.sharding.packed_elements / block_size * sizeof(BlockPlace))) {
+      list_(device_.allocate_array<BlockPlace>(workspace.sharding.packed_elements / block_size)) {
   std::iota(order_.begin(), order_.end(), 0);
   std::ranges::stable_sort(order_, {}, [&](std::size_t parameter) { return group_of[parameter]; });
 
@@ -35,7 +34,7 @@ void OwnedBlocks::step(const OptimizerStep& step, Range part, StepMemory arrays,
                        RoundedCopy rounded) const {
   if (part.empty()) return;
   arrays.count = part.size() * block_size;
-  device_.step(step, {arrays, as<BlockPlace>(list_.get()) + part.begin, rounded});
+  device_.step(step, {arrays, list_.get() + part.begin, rounded});
 }
 
 }  // namespace lockstep::replica

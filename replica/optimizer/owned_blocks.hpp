@@ -27,7 +27,7 @@ class OwnedBlocks {
   Device& device_;
   std::vector<std::size_t> order_;
   std::vector<Range> parts_;
-  DeviceMemory list_;
+  DeviceArray<BlockPlace> list_;
 };
 
 }  // namespace lockstep::replica

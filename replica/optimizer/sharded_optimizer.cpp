@@ -123,7 +123,7 @@ bool ShardedOptimizer::preconditions() const {
 }
 
 float* ShardedOptimizer::moment(std::size_t which, std::size_t packed_offset) const {
-  return which < moments_.size() ? as<float>(moments_[which].get()) + packed_offset : nullptr;
+  return which < moments_.size() ? moments_[which].get() + packed_offset : nullptr;
 }
 
 void ShardedOptimizer::save(const SnapshotView& snapshot) const {

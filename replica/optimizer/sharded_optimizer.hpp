@@ -65,8 +65,8 @@ class ShardedOptimizer {
   CustomRules rules_;
   OwnedBlocks blocks_;
   std::optional<MovingAverage> average_;
-  std::vector<DeviceMemory> moments_;  ///< Packed.
-  std::vector<std::int64_t> steps_;    ///< For each parameter, since one may sit an update out.
+  std::vector<DeviceArray<float>> moments_;  ///< Packed.
+  std::vector<std::int64_t> steps_;  ///< For each parameter, since one may sit an update out.
 };
 
 }  // namespace lockstep::replica

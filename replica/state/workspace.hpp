@@ -24,8 +24,8 @@ struct Workspace {
   [[nodiscard]] std::size_t flat_bytes() const { return layout.elements * sizeof(float); }
 
   /// An array of floats that holds this rank's shards and no more.
-  [[nodiscard]] DeviceMemory allocate_packed() const {
-    return device.allocate(sharding.packed_elements * sizeof(float));
+  [[nodiscard]] DeviceArray<float> allocate_packed() const {
+    return device.allocate_array<float>(sharding.packed_elements);
   }
 
   /// Copies this rank's shards from an array with the weights' layout into a packed one, and back.

@@ -28,7 +28,7 @@ LocalWeightsStrategy::LocalWeightsStrategy(const SyncSetup& setup,
       decisions_(world_),
       common_buffers_(world_.communicator.allocate_replicated(world_.layout.buffer_bytes)) {
   while (arrays_.size() < array_names_.size()) {
-    arrays_.push_back(world_.device.allocate(world_.flat_bytes()));
+    arrays_.push_back(world_.device.allocate_array<float>(world_.layout.elements));
   }
 }
 
@@ -87,7 +87,7 @@ void LocalWeightsStrategy::load(const SnapshotView& snapshot, StateParts parts) 
   if (parts.sync) {
     for (std::size_t i = 0; i < arrays_.size(); ++i) copy(array(i), snapshot.sync_array(i));
   } else if (parts.model) {
-    for (const DeviceMemory& each : arrays_) world_.device.zero(each.get(), world_.flat_bytes());
+    for (const auto& each : arrays_) world_.device.zero(each.get(), world_.flat_bytes());
     start();
   }
 }

@@ -34,7 +34,7 @@ class LocalWeightsStrategy : public SyncStrategy {
   virtual void mix(std::int64_t applied) = 0;
 
   [[nodiscard]] float* weights() { return state().weights(); }
-  [[nodiscard]] float* array(std::size_t which) { return as<float>(arrays_[which].get()); }
+  [[nodiscard]] float* array(std::size_t which) { return arrays_[which].get(); }
   void copy(float* to, const float* from) { world_.device.copy(to, from, world_.flat_bytes()); }
 
   Mixer mixer_;
@@ -43,7 +43,7 @@ class LocalWeightsStrategy : public SyncStrategy {
   void share_buffers();
 
   std::vector<std::string> array_names_;
-  std::vector<DeviceMemory> arrays_;
+  std::vector<DeviceArray<float>> arrays_;
   HostExchange decisions_;
   std::byte* common_buffers_;  ///< Replicated.
   bool shows_mean_ = false;

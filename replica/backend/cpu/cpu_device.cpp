@@ -18,7 +18,7 @@ class CpuDevice final : public Device {
 
   DeviceMemory allocate(std::size_t bytes) override {
     DeviceMemory memory(static_cast<std::byte*>(::operator new(bytes, alignment)),
-                        [](std::byte* data) { ::operator delete(data, alignment); });
+                        [](void* data) { ::operator delete(data, alignment); });
     zero(memory.get(), bytes);
     return memory;
   }

@@ -59,7 +59,7 @@ DeviceMemory CudaDevice::allocate_uncleared(std::size_t bytes) {
   const cudaError_t status = cudaMalloc(&data, std::max<std::size_t>(bytes, 1));
   if (status == cudaErrorMemoryAllocation) throw_out_of_memory(bytes);
   check(status, "allocate memory");
-  return {static_cast<std::byte*>(data), [](std::byte* owned) { cudaFree(owned); }};
+  return {static_cast<std::byte*>(data), [](void* owned) { cudaFree(owned); }};
 }
 
 DeviceMemory CudaDevice::allocate(std::size_t bytes) {
@@ -72,7 +72,7 @@ DeviceMemory CudaDevice::allocate_pinned(std::size_t bytes) {
   void* data = nullptr;
   check(cudaMallocHost(&data, std::max<std::size_t>(bytes, 1)), fmt::format("pin {} bytes", bytes));
   std::memset(data, 0, bytes);
-  return {static_cast<std::byte*>(data), [](std::byte* owned) { cudaFreeHost(owned); }};
+  return {static_cast<std::byte*>(data), [](void* owned) { cudaFreeHost(owned); }};
 }
 
 void CudaDevice::zero(void* memory, std::size_t bytes) {
