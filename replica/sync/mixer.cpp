@@ -29,7 +29,7 @@ void Mixer::average_in(Codec codec, float* array) {
   const double shard_scale = codec.lossless() ? one_over(ranks) : 1;
   const double final_scale = codec.lossless() ? 1 : one_over(ranks) / codec.scale;
 
-  post(array, codec);
+  offer(array, codec);
   for (const Bucket& bucket : world_.sharding.buckets) {
     const auto [stream, parts] = send_buffer_.collect_shard(bucket);
     if (bucket.owned.empty()) continue;
@@ -48,7 +48,7 @@ void Mixer::undo_exact_average(float* array) const {
 }
 
 void Mixer::average(float* array, const Neighbours& neighbours) {
-  post(array, codec_);
+  offer(array, codec_);
   for (const Bucket& bucket : world_.sharding.buckets) {
     BlendOutput output{array + bucket.elements.begin};
     auto [stream, terms] = codec_.lossless() ? send_buffer_.collect(bucket, neighbours)
@@ -65,7 +65,7 @@ void Mixer::average(float* array, const Neighbours& neighbours) {
 }
 
 void Mixer::start_correction(const float* array, const Neighbours& neighbours, float* correction) {
-  post(array, codec_);
+  offer(array, codec_);
   for (const Bucket& bucket : world_.sharding.buckets) {
     const auto [stream, terms] = collect_correction(bucket, neighbours);
     world_.device.blend({terms, {correction + bucket.elements.begin}, bucket.elements.size()},
@@ -73,7 +73,7 @@ void Mixer::start_correction(const float* array, const Neighbours& neighbours, f
   }
 }
 
-void Mixer::post(const float* array, Codec codec) {
+void Mixer::offer(const float* array, Codec codec) {
   finish();
   for (const Bucket& bucket : world_.sharding.buckets) {
     send_buffer_.put(array, bucket.elements, codec);

@@ -34,7 +34,7 @@ class Mixer {
 
  private:
   void average_in(Codec codec, float* array);
-  void post(const float* array, Codec codec);
+  void offer(const float* array, Codec codec);
   [[nodiscard]] SendBuffer::Arrivals collect_correction(const Bucket& bucket,
                                                         const Neighbours& neighbours);
 

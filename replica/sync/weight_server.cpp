@@ -26,7 +26,7 @@ UpdateCounts WeightServer::pull(HostModel into) {
   return updates;
 }
 
-WeightServer::Receipt WeightServer::push(const float* before, HostModel after) {
+WeightServer::PushResult WeightServer::push(const float* before, HostModel after) {
   const Lock held = lock_without([this] { return blocks_push(); });
   // In this order, a push with none in between leaves exactly `after`.
   cpu::blend(

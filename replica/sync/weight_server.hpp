@@ -33,13 +33,13 @@ class WeightServer {
   /// Opens this rank's update. In the counts, the other open ones are attempts already.
   UpdateCounts pull(HostModel into);
 
-  struct Receipt {
+  struct PushResult {
     UpdateCounts updates;
     std::int64_t staleness = 0;
   };
 
   /// Adds the step from `before` to `after`, takes the buffers of `after`, and closes the update.
-  Receipt push(const float* before, HostModel after);
+  PushResult push(const float* before, HostModel after);
 
   /// Closes the update, if one is open, with an outcome that changes no weights.
   UpdateCounts withdraw(UpdateOutcome outcome);

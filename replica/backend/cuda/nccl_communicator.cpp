@@ -28,7 +28,7 @@ NcclCommunicator::NcclCommunicator(std::shared_ptr<CudaDevice> device, const Pro
       compute_stream_(device_->stream(Stream::compute)),
       nccl_(group, unique_ids) {
   for (std::size_t number = 0; number < unique_ids.size(); ++number) {
-    lanes_.push_back({number, device_->stream(exchange_stream(number))});
+    streams_.push_back({number, device_->stream(exchange_stream(number))});
   }
   if (size() > 1) connect_peers();
   nccl_.end_start_up();
@@ -40,13 +40,13 @@ NcclCommunicator::NcclCommunicator(std::shared_ptr<CudaDevice> device, const Pro
 void NcclCommunicator::connect_peers() {
   auto* words = as<float>(allocate_replicated(2 * sizeof(float) * size()));
   float* arrived = words + size();
-  for (const Lane& lane : lanes_) {
-    event_.order(compute_stream_, lane.stream);
-    nccl_.run_group("connect", lane.number, [&](ncclComm_t comm) {
+  for (const ExchangeStream& stream : streams_) {
+    event_.order(compute_stream_, stream.handle);
+    nccl_.run_group("connect", stream.number, [&](ncclComm_t comm) {
       for (int peer = 0; peer < size(); ++peer) {
         if (peer == rank()) continue;
-        nccl_.require(ncclSend(words, 1, ncclFloat, peer, comm, lane.stream), "connect");
-        nccl_.require(ncclRecv(arrived + peer, 1, ncclFloat, peer, comm, lane.stream), "connect");
+        nccl_.require(ncclSend(words, 1, ncclFloat, peer, comm, stream.handle), "connect");
+        nccl_.require(ncclRecv(arrived + peer, 1, ncclFloat, peer, comm, stream.handle), "connect");
       }
     });
   }
@@ -73,9 +73,11 @@ float* NcclCommunicator::add_exchange_buffer(std::size_t elements) {
 
 Communicator::Gather NcclCommunicator::start_gather(std::span<const Contribution> contributions) {
   count_traffic(contributions);
-  cudaStream_t stream = lanes_.front().stream;
+  cudaStream_t stream = streams_.front().handle;
   event_.order(compute_stream_, stream);
-  for (const Lane& other : std::span(lanes_).subspan(1)) event_.order(other.stream, stream);
+  for (const ExchangeStream& other : std::span(streams_).subspan(1)) {
+    event_.order(other.handle, stream);
+  }
   if (!contributions.empty() && size() > 1) {
     nccl_.run_group("gather", 0, [&](ncclComm_t comm) { queue_gather(contributions, comm); });
   }
@@ -85,7 +87,7 @@ Communicator::Gather NcclCommunicator::start_gather(std::span<const Contribution
 
 void NcclCommunicator::queue_gather(std::span<const Contribution> contributions,
                                     ncclComm_t comm) const {
-  cudaStream_t stream = lanes_.front().stream;
+  cudaStream_t stream = streams_.front().handle;
   for (std::span rest = contributions; !rest.empty();) {
     const auto& [owner, data, bytes] = rest.front();
     const bool equal = begins_with_equal_shards(rest, size());
@@ -102,7 +104,7 @@ void NcclCommunicator::await_gather(Gather gather) {
 
 void NcclCommunicator::offer() {
   device_->select();
-  event_.order(compute_stream_, lanes_[offers_++ % lanes_.size()].stream);
+  event_.order(compute_stream_, streams_[offers_++ % streams_.size()].handle);
 }
 
 Received NcclCommunicator::exchange(std::span<const Transfer> transfers) {
@@ -112,11 +114,11 @@ Received NcclCommunicator::exchange(std::span<const Transfer> transfers) {
   }
   count_traffic(incoming * sizeof(float));
   reserve_inbox(incoming);
-  const Lane& lane = next_lane();
-  float* next = lane.inbox;
+  const ExchangeStream& stream = next_stream();
+  float* next = stream.inbox;
 
   // Both ends walk the same list, so the sends and receives between two ranks match in order.
-  Received received{exchange_stream(lane.number)};
+  Received received{exchange_stream(stream.number)};
   const auto queue = [&](ncclComm_t comm) {
     for (const auto& [from, to, buffer, elements] : transfers) {
       const float* mine = buffers_[buffer] + elements.begin;
@@ -124,15 +126,15 @@ Received NcclCommunicator::exchange(std::span<const Transfer> transfers) {
       if (from == rank() && to == rank()) {
         received.arrays.push_back(mine);
       } else if (from == rank()) {
-        nccl_.require(ncclSend(mine, count, ncclFloat, to, comm, lane.stream), "send");
+        nccl_.require(ncclSend(mine, count, ncclFloat, to, comm, stream.handle), "send");
       } else if (to == rank()) {
-        nccl_.require(ncclRecv(next, count, ncclFloat, from, comm, lane.stream), "receive");
+        nccl_.require(ncclRecv(next, count, ncclFloat, from, comm, stream.handle), "receive");
         received.arrays.push_back(next);
         next += count;
       }
     }
   };
-  size() > 1 ? nccl_.run_group("exchange", lane.number, queue) : queue(nullptr);
+  size() > 1 ? nccl_.run_group("exchange", stream.number, queue) : queue(nullptr);
   return received;
 }
 
@@ -144,19 +146,19 @@ Received NcclCommunicator::reduce_scatter(std::span<const Range> shards) {
   count_traffic((equal ? count : 2 * all.size() / size()) * (size() - 1) * sizeof(float));
   float* whole = buffers_.front() + all.begin;
   float* mine = buffers_.front() + shards[rank()].begin;
-  const Lane& lane = next_lane();
-  if (size() == 1) return {exchange_stream(lane.number), {mine}};
-  nccl_.run_group("add gradients", lane.number, [&](ncclComm_t comm) {
+  const ExchangeStream& stream = next_stream();
+  if (size() == 1) return {exchange_stream(stream.number), {mine}};
+  nccl_.run_group("add gradients", stream.number, [&](ncclComm_t comm) {
     nccl_.require(
-        equal ? ncclReduceScatter(whole, mine, count, ncclFloat, ncclSum, comm, lane.stream)
-              : ncclAllReduce(whole, whole, all.size(), ncclFloat, ncclSum, comm, lane.stream),
+        equal ? ncclReduceScatter(whole, mine, count, ncclFloat, ncclSum, comm, stream.handle)
+              : ncclAllReduce(whole, whole, all.size(), ncclFloat, ncclSum, comm, stream.handle),
         "add gradients");
   });
-  return {exchange_stream(lane.number), {mine}};
+  return {exchange_stream(stream.number), {mine}};
 }
 
 void NcclCommunicator::wait() {
-  for (const Lane& lane : lanes_) event_.order(lane.stream, compute_stream_);
+  for (const ExchangeStream& stream : streams_) event_.order(stream.handle, compute_stream_);
   wait_for_compute();
 }
 
@@ -165,15 +167,15 @@ void NcclCommunicator::wait_for_compute() {
   nccl_.wait_until("finish", [this] { return event_.done(); });
 }
 
-/// One inbox serves all of a lane's buckets: the sums that read it are on the same stream as the
+/// One inbox serves all of a stream's buckets: the sums that read it are on the same stream as the
 /// next receive.
 void NcclCommunicator::reserve_inbox(std::size_t elements) {
   if (elements <= inbox_elements_) return;
   // The old ones are kept, since freeing them would block behind the collectives in flight.
   const std::size_t room = std::max(elements, 2 * inbox_elements_);
-  for (Lane& lane : lanes_) {
+  for (ExchangeStream& stream : streams_) {
     DeviceMemory memory = CudaDevice::allocate_uncleared(room * sizeof(float));
-    lane.inbox = as<float>(memory_.emplace_back(std::move(memory)).get());
+    stream.inbox = as<float>(memory_.emplace_back(std::move(memory)).get());
   }
   inbox_elements_ = room;
 }

@@ -10,12 +10,12 @@
 
 namespace lockstep::replica::cuda {
 
-/// Moves data with NCCL. Exchanges take turns on the lanes, and gathers keep to the first. Only
-/// `reduce_scatter` lets NCCL add anything, since its order of addition depends on the number of
-/// ranks.
+/// Moves data with NCCL. Exchanges take turns on the exchange streams, and gathers keep to the
+/// first. Only `reduce_scatter` lets NCCL add anything, since its order of addition depends on the
+/// number of ranks.
 class NcclCommunicator final : public Communicator {
  public:
-  /// It has a lane for each id.
+  /// It has an exchange stream for each id.
   NcclCommunicator(std::shared_ptr<CudaDevice> device, const ProcessGroup& group,
                    const std::vector<Bytes>& unique_ids);
   NcclCommunicator(const NcclCommunicator&) = delete;
@@ -36,21 +36,21 @@ class NcclCommunicator final : public Communicator {
   void wait_for_compute() override;
 
  private:
-  /// An exchange stream, with the NCCL communicator of the same number. One communicator would run
-  /// its operations one after another, whichever streams they were on.
-  struct Lane {
+  /// It goes with the NCCL communicator of the same number. One communicator would run its
+  /// operations one after another, whichever streams they were on.
+  struct ExchangeStream {
     std::size_t number = 0;
-    cudaStream_t stream = nullptr;
+    cudaStream_t handle = nullptr;
     float* inbox = nullptr;
   };
 
   void connect_peers();
   void queue_gather(std::span<const Contribution> contributions, ncclComm_t comm) const;
-  Lane& next_lane() { return lanes_[exchanges_++ % lanes_.size()]; }
+  ExchangeStream& next_stream() { return streams_[exchanges_++ % streams_.size()]; }
 
   std::shared_ptr<CudaDevice> device_;
   cudaStream_t compute_stream_;
-  std::vector<Lane> lanes_;
+  std::vector<ExchangeStream> streams_;
   std::size_t inbox_elements_ = 0;
   Event event_;
   std::array<Event, max_open_gathers> gathered_;  ///< Used in turn.

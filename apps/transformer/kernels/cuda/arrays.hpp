@@ -50,7 +50,7 @@ inline at::Tensor new_floats(const at::Tensor& beside, at::IntArrayRef shape) {
 }
 
 /// The parts of a `Hidden`, as an autograd function returns them: one if `type` is 32 bits.
-inline variable_list new_stream(const at::Tensor& beside, at::IntArrayRef shape,
+inline variable_list new_hidden(const at::Tensor& beside, at::IntArrayRef shape,
                                 at::ScalarType type) {
   if (type == at::kFloat) return {new_floats(beside, shape)};
   return {new_floats(beside, shape), at::empty(shape, beside.options().dtype(type))};

@@ -75,7 +75,7 @@ struct AddAndNorm : Function<AddAndNorm> {
     const at::Tensor normalized = project(x, working, bias, false);
     TORCH_CHECK(residual.sizes() == normalized.sizes(), "the residual has another shape");
     const at::Tensor scales = new_floats(x, x.size(0));
-    variable_list output = new_stream(x, residual.sizes(), x.scalar_type());
+    variable_list output = new_hidden(x, residual.sizes(), x.scalar_type());
     cuda::launch(cuda::AddAndNorm{.type = real_of(x),
                                   .rows = size_of(residual, 0),
                                   .width = size_of(residual, 1),

@@ -52,7 +52,7 @@ struct Embed : Function<Embed> {
                                const InputLayer& layer, const InputTokens& input, DropoutMask mask,
                                at::ScalarType type) {
     const Indexes indexes({input.tokens, input.positions}, table.device());
-    variable_list output = new_stream(table, {std::ssize(input.tokens), table.size(1)}, type);
+    variable_list output = new_hidden(table, {std::ssize(input.tokens), table.size(1)}, type);
     const auto scale = static_cast<float>(layer.scale);
     cuda::launch(
         cuda::Embed{.type = real_of(type),

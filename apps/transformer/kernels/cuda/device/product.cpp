@@ -76,23 +76,23 @@ struct Plan {
     set(CUBLASLT_MATMUL_DESC_TRANSB, shape.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, shape.epilogue);
 
-    cublasLtMatmulPreferenceOpaque_t wishes;
-    check(cublasLtMatmulPreferenceInit(&wishes), "take preferences");
-    const auto wish = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
-      check(cublasLtMatmulPreferenceSetAttribute(&wishes, name, &value, sizeof value),
+    cublasLtMatmulPreferenceOpaque_t preferences;
+    check(cublasLtMatmulPreferenceInit(&preferences), "take preferences");
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
+      check(cublasLtMatmulPreferenceSetAttribute(&preferences, name, &value, sizeof value),
             "take a preference");
     };
-    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
     // A sum that is split among blocks is joined afterwards, in 32 bits and in a fixed order.
-    wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     for (const auto name :
          {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
           CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
-      wish(name, shape.alignment);
+      prefer(name, shape.alignment);
     }
     int found = 0;
-    check(cublasLtMatmulAlgoGetHeuristic(library, &product, &b, &a, &result, &result, &wishes, 1,
-                                         &choice, &found),
+    check(cublasLtMatmulAlgoGetHeuristic(library, &product, &b, &a, &result, &result, &preferences,
+                                         1, &choice, &found),
           "choose an algorithm");
     if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED, "choose an algorithm");
   }
