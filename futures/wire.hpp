@@ -5,7 +5,6 @@
 #include <cstring>
 #include <map>
 #include <optional>
-#include <string>
 #include <type_traits>
 #include <utility>
 #include <variant>

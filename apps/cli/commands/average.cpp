@@ -115,7 +115,7 @@ int average(Arguments arguments) {
               "Write a model whose weights are the mean of several checkpoints' or models'.",
               "RUN|CHECKPOINT|MODEL... --out DIR [OPTION...]");
   const Words& paths = flags.operands("a run, a checkpoint or a model");
-  const auto out = flags.required("out", "DIR", "Where the model goes");
+  const auto out = flags.text("out", "DIR", "", "Where the model goes", {.required = true});
   const auto last = flags.number("last", 0UL, Bounds::at_least(0),
                                  "How many of a run's checkpoints, or 0 for all");
   const auto last_epochs = flags.number("last-epochs", 0UL, Bounds::at_least(0),

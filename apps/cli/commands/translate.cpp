@@ -16,8 +16,8 @@ namespace {
 struct TranslateFlags {
   Flags flags{"translate", "Translate text, to the same output on any number of replicas.",
               "--model DIR [OPTION...] < TEXT > TRANSLATIONS"};
-  Flag<std::string> model =
-      flags.required("model", "DIR", "A trained model, such as run/model or run/best");
+  Flag<std::string> model = flags.text(
+      "model", "DIR", "", "A trained model, such as run/model or run/best", {.required = true});
   Flag<std::string> input =
       flags.text("input", "FILE", "-", "The text, or - for the standard input");
   Flag<std::size_t> beam = flags.number("beam", nmt::SearchOptions().beam, Bounds::between(1, 1000),

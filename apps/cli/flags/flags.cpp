@@ -90,13 +90,6 @@ Flags& Flags::section(const std::string& title) {
   return *this;
 }
 
-Flag<std::string> Flags::required(const std::string& name, const std::string& placeholder,
-                                  const std::string& help) {
-  const Flag<std::string> flag = text(name, placeholder, "", help);
-  flags_.back().required = true;
-  return flag;
-}
-
 Flag<std::string> Flags::text(const std::string& name, const std::string& placeholder,
                               const std::string& fallback, const std::string& help,
                               FlagRules rules) {
@@ -160,10 +153,6 @@ const Words& Flags::operands(const std::string& what) {
   return operands_;
 }
 
-Flag<std::string> Flags::config_file() {
-  return text("config", "FILE", "", "Flags in YAML, as 'lr: 0.001'; those given here override it");
-}
-
 void Flags::declare(FlagState flag, const std::string& help) {
   std::shared_ptr<cxxopts::Value> value = cxxopts::value<std::string>();
   if (flag.placeholder.empty()) {
@@ -222,7 +211,7 @@ bool Flags::parse(Arguments arguments) {
     for (const Setting& setting : read_config(find("config")->words.front())) apply(setting);
   }
   for (const FlagState& flag : flags_) {
-    if (flag.required && flag.words.empty())
+    if (flag.rules.required && flag.words.empty())
       throw misuse(fmt::format("--{} is required", flag.name));
   }
   return true;

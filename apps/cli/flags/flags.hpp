@@ -40,6 +40,7 @@ struct FlagRules {
   std::function<bool()> recorded_if{};
   /// If the command line has this flag, it overrides these others in the config too.
   Words displaces{};
+  bool required = false;
 };
 
 /// All that `Flags` knows of one flag. A placeholder that begins with FILE or DIR marks a path, one
@@ -54,7 +55,6 @@ struct FlagState {
   Words fallback = words;
   /// Stores a value, or adds it to a list, and returns its word. Throws `UsageError`.
   std::function<std::string(const std::string& given)> parse{};
-  bool required = false;
   bool typed = false;
 };
 
@@ -82,7 +82,7 @@ class Flag {
 /// follow from the declarations. A bad value throws a `UsageError` that names the flag.
 ///
 /// Of a flag that is given twice the last counts, unless it takes a list: those take several words,
-/// and add up.
+/// and add up. A flag named "config" names a YAML file with those that the command line leaves out.
 class Flags {
  public:
   Flags(const std::string& command, const std::string& description, const std::string& usage);
@@ -91,8 +91,6 @@ class Flags {
   /// Starts a heading in the help text.
   Flags& section(const std::string& title);
 
-  Flag<std::string> required(const std::string& name, const std::string& placeholder,
-                             const std::string& help);
   Flag<std::string> text(const std::string& name, const std::string& placeholder,
                          const std::string& fallback, const std::string& help,
                          FlagRules rules = {});
@@ -129,9 +127,6 @@ class Flags {
 
   /// The arguments that belong to no flag. There must be one at least.
   const Words& operands(const std::string& what);
-
-  /// Adds `--config FILE`, for the flags that the command line leaves out.
-  Flag<std::string> config_file();
 
   /// If help was asked for, it prints that instead and returns false.
   [[nodiscard]] bool parse(Arguments arguments);

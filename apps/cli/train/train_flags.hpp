@@ -25,7 +25,8 @@ class TrainFlags {
       "Train a translation model on parallel text. The same command again resumes the run,\n"
       "and ends in the same weights on any number of replicas.",
       "--source FILE --target FILE --out DIR [OPTION...]"};
-  Flag<std::string> config = flags.config_file();
+  Flag<std::string> config = flags.text(
+      "config", "FILE", "", "Flags in YAML, as 'lr: 0.001'; those given here override it");
 
   Flag<Words> sources =
       flags.section("Data").files("source", "Raw text, one sentence a line; a file for each corpus",
@@ -43,7 +44,8 @@ class TrainFlags {
   Flag<std::string> valid_table = flags.text("valid-tsv", "FILE", "", "Or both, with a tab between",
                                              {.displaces = {"valid-source", "valid-target"}});
   Flag<std::string> out =
-      flags.required("out", "DIR", "The run directory; a run that is there already resumes");
+      flags.text("out", "DIR", "", "The run directory; a run that is there already resumes",
+                 {.required = true});
 
   Flag<std::string> init_from = flags.section("Model").text(
       "init-from", "DIR", "", "Fine-tune this model, of ours or in Transformers' Marian layout",

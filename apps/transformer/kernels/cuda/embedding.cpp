@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "apps/transformer/kernels/cuda/arrays.hpp"

@@ -7,7 +7,6 @@
 #include <cuda_runtime_api.h>
 
 #include <map>
-#include <memory>
 #include <mutex>
 #include <string>
 
