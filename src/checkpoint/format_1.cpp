@@ -165,9 +165,13 @@ std::vector<Rule> program_rules() {
 }  // namespace
 
 void upgrade_format_1(std::map<std::string, Properties>& sections) {
-  if (sections.contains("options"))
+  const auto has = [&](const char* section, const char* key) {
+    return sections.contains(section) && sections.at(section).contains(key);
+  };
+  // A loop of the user's own may have given these names to other sections.
+  if (has("options", "precision"))
     upgrade(coordinator_rules(), sections["options"], sections["options"]);
-  if (!sections.contains("progress") || !sections.contains("settings")) return;  // No trainer's.
+  if (!has("progress", "validated_update")) return;
   Properties& settings = sections["settings"];
   upgrade(trainer_rules(), settings, sections["trainer"]);
   // Only `lockstep train` has this callback. Any other program's settings are its own.

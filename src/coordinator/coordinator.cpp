@@ -73,11 +73,13 @@ Checkpoint Coordinator::save_checkpoint() {
 }
 
 void Coordinator::set_model_state(const TensorMap& state) {
-  impl_->load(impl_->stage(SnapshotTransport::State{.model = &state}));
+  impl_->launcher.snapshot().send({.model = &state});
+  impl_->load({{.model = true}});
 }
 
 void Coordinator::set_optimizer_state(const TensorMap& state) {
-  impl_->load(impl_->stage(SnapshotTransport::State{.optimizer = &state}));
+  impl_->launcher.snapshot().send({.optimizer = &state});
+  impl_->load({{.optimizer = true}});
 }
 
 void Coordinator::load_checkpoint(const Checkpoint& checkpoint) {

@@ -169,20 +169,14 @@ Properties Coordinator::Impl::platform_fields() const {
   return all;
 }
 
-rpc::LoadCheckpoint Coordinator::Impl::stage(const SnapshotTransport::State& state) {
-  launcher.snapshot().send(state);
-  return {{state.model != nullptr, state.optimizer != nullptr, state.replicas != nullptr,
-           state.noise != nullptr}};
-}
-
 rpc::LoadCheckpoint Coordinator::Impl::stage(const Checkpoint& checkpoint) {
   // The local state of another strategy means nothing under this one.
   const bool local = !checkpoint.replicas.empty() && sync_fields_of(checkpoint) == sync.fields;
   const bool noise = options.measure_noise && !checkpoint.noise.empty();
-  const SnapshotTransport::State state{&checkpoint.model, &checkpoint.optimizer,
-                                       local ? &checkpoint.replicas : nullptr,
-                                       noise ? &checkpoint.noise : nullptr};
-  return {stage(state).parts,
+  launcher.snapshot().send({&checkpoint.model, &checkpoint.optimizer,
+                            local ? &checkpoint.replicas : nullptr,
+                            noise ? &checkpoint.noise : nullptr});
+  return {{.model = true, .optimizer = true, .sync = local, .noise = noise},
           rpc::Position{checkpoint.seed, checkpoint.updates, checkpoint.loss_scale}};
 }
 

@@ -24,7 +24,6 @@ class Coordinator::Impl {
 
   Checkpoint save(replica::StateParts parts);
   /// Sends the state to the snapshot, and returns the call that loads it from there.
-  rpc::LoadCheckpoint stage(const SnapshotTransport::State& state);
   rpc::LoadCheckpoint stage(const Checkpoint& checkpoint);
   void load(const rpc::LoadCheckpoint& request);
 

@@ -29,13 +29,13 @@ UpdateScale ScaledProgress::begin_update(std::int64_t update, std::int64_t batch
   return {gain_, gain_ / scale, factor};
 }
 
-ScalingReport ScaledProgress::end_update(bool applied, const std::optional<GradientNorms>& norms) {
-  if (norms) state_.noise.add(*norms, scaling_.base_batches);
-  if (applied) {
+ScalingReport ScaledProgress::end_update(std::int64_t batches, const UpdateResult& result) {
+  if (result.norms) state_.noise.add(*result.norms, scaling_.base_batches);
+  if (result.outcome == UpdateOutcome::applied) {
     ++state_.updates;
     state_.progress += gain_;
   }
-  return {.gain = gain_, .noise_scale = state_.noise.noise_scale(), .progress = state_.progress};
+  return {batches, gain_, state_.noise.noise_scale(), state_.progress, result.sync_seconds};
 }
 
 double ScaledProgress::epoch_length() {

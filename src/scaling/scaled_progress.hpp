@@ -25,9 +25,9 @@ class ScaledProgress {
   [[nodiscard]] double epochs_done();
   [[nodiscard]] const GradientNoise& noise() const { return state_.noise; }
 
-  /// Before and after each update. The report lacks only the batches and the time.
+  /// Before and after each update.
   [[nodiscard]] UpdateScale begin_update(std::int64_t update, std::int64_t batches);
-  ScalingReport end_update(bool applied, const std::optional<GradientNorms>& norms);
+  ScalingReport end_update(std::int64_t batches, const UpdateResult& result);
 
   void save(Checkpoint& checkpoint) const;
   void load(const Checkpoint& checkpoint);

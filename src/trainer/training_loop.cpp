@@ -93,36 +93,38 @@ void TrainingLoop::train_one_update() {
   const UpdateScale scale =
       run_.progress ? run_.progress->begin_update(update, updates_.batch_count(update, state_.next))
                     : UpdateScale{};
-  const UpdateRunner::Begun begun =
+  const UpdateRunner::Update& begun =
       updates_.begin(update, state_.next, run_.scheduler.factors(epoch, scale.lr_factor));
   state_.update = update;
   state_.next = begun.next;
   state_.unsaved = true;
   furthest_update_ = std::max(furthest_update_, update);
-  run_.scheduler.note_update(begun.applied, scale.updates,
-                             scale.per_batch * static_cast<double>(begun.batches));
+  run_.scheduler.note_update(begun.applied_steps, scale.updates,
+                             scale.per_batch * static_cast<double>(begun.batches.size()));
   report_updates(/*wait=*/false);
 }
 
 void TrainingLoop::report_updates(bool wait) {
-  while (const std::optional<UpdateRunner::Ended> ended = updates_.take_ended(wait)) {
-    const StepReport& first = ended->steps.front();
+  while (const std::optional<UpdateRunner::Update> ended = updates_.take_ended(wait)) {
     state_.skipped_batches += ended->skipped_batches;
-    std::optional<ScalingReport> scaling;
-    if (run_.progress) {
-      scaling = run_.progress->end_update(ended->applied, ended->norms);
-      scaling->batches = ended->batches;
-      scaling->sync_seconds = ended->sync_seconds;
-      run_.batch_sizes.note(ended->timing(std::ssize(replicas_)));
-    }
-    for (const StepReport& step : ended->steps) run_.report(step);
-    run_.report(UpdateReport{first, ended->seconds, run_.fraction_done(first.update, ended->next),
-                             scaling});
+    const auto scaling = run_.progress ? std::optional(note_scaling(*ended)) : std::nullopt;
+    for (const StepReport& step : ended->reports) run_.report(step);
+    run_.report(UpdateReport{ended->reports.front(), ended->seconds,
+                             run_.fraction_done(ended->number, ended->next), scaling});
     // An update that is replayed has had its choice.
-    if (!run_.progress || first.update < furthest_update_) continue;
-    if (const auto choice = run_.batch_sizes.choose(first.update, run_.progress->noise()))
+    if (!run_.progress || ended->number < furthest_update_) continue;
+    if (const auto choice = run_.batch_sizes.choose(ended->number, run_.progress->noise()))
       run_.report(*choice);
   }
+}
+
+ScalingReport TrainingLoop::note_scaling(const UpdateRunner::Update& update) {
+  const auto batches = static_cast<int>(update.batches.size());
+  const auto samples = static_cast<double>(update.reports.front().batches.sample_size);
+  const Workload workload{static_cast<int>(replicas_.size()), batches,
+                          samples / std::max(batches, 1)};
+  run_.batch_sizes.note({workload, update.seconds, update.result.sync_seconds});
+  return run_.progress->end_update(batches, update.result);
 }
 
 /// Returns whether this update's checkpoint is one of the best, and so must be saved.

@@ -26,6 +26,7 @@ class TrainingLoop {
 
   void train_one_update();
   void report_updates(bool wait);
+  ScalingReport note_scaling(const UpdateRunner::Update& update);
   /// Where updates overlap, the state is whole only once none is in flight.
   void finish_updates() { report_updates(/*wait=*/true); }
   bool validate(bool scheduled);

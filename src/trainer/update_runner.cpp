@@ -13,12 +13,6 @@ constexpr const char* advice =
 
 }  // namespace
 
-Timing UpdateRunner::Ended::timing(std::int64_t replicas) const {
-  const auto samples = static_cast<double>(steps.front().batches.sample_size);
-  const double each = batches > 0 ? samples / static_cast<double>(batches) : 0;
-  return {{static_cast<int>(replicas), static_cast<int>(batches), each}, seconds, sync_seconds};
-}
-
 std::int64_t UpdateRunner::batch_count(std::int64_t update, DataPosition from) const {
   const std::int64_t left = run_.data.batch_count(from.epoch) - from.batch;
   return std::min<std::int64_t>(run_.batch_sizes.batches_in(update), left);
@@ -44,85 +38,73 @@ void UpdateRunner::try_largest_batch() {
   }
 }
 
-UpdateRunner::Begun UpdateRunner::begin(std::int64_t update, DataPosition from,
-                                        const UpdateOptions& factors) {
+const UpdateRunner::Update& UpdateRunner::begin(std::int64_t number, DataPosition from,
+                                                const UpdateOptions& factors) {
   if (in_flight_.empty()) counted_until_ = Clock::now();
   const bool ready =
       prefetched_ && prefetched_->from == from && replicas_.holds(*prefetched_->prepared);
-  Update made{ready ? std::move(*prefetched_) : fetch(update, from)};
+  Update update = ready ? std::move(*prefetched_) : fetch(number, from);
   prefetched_.reset();
 
-  Begun begun{.next = made.data.next};
   for (const Step& step : run_.options.steps) {
-    if (update % step.every != 0) continue;
-    SentStep sent = send(made.data, step, factors);
+    if (number % step.every != 0) continue;
+    SentStep sent = send(update, step, factors);
     if (run_.overlaps_updates) {
-      made.unanswered = std::move(sent);
-    } else if (receive(made, std::move(sent)) != UpdateOutcome::applied) {
-      continue;
+      update.unanswered = std::move(sent);
+    } else {
+      receive(update, std::move(sent));
+      if (update.result.outcome != UpdateOutcome::applied) continue;
     }
-    begun.applied.push_back(&step);
+    update.applied_steps.push_back(&step);
   }
-  begun.batches = std::ssize(made.data.batches);
-  in_flight_.push_back(std::move(made));
-  return begun;
+  return in_flight_.emplace_back(std::move(update));
 }
 
-std::optional<UpdateRunner::Ended> UpdateRunner::take_ended(bool wait) {
+std::optional<UpdateRunner::Update> UpdateRunner::take_ended(bool wait) {
   if (in_flight_.empty()) return std::nullopt;
-  Update& oldest = in_flight_.front();
-  if (oldest.unanswered) {
+  if (Update& oldest = in_flight_.front(); oldest.unanswered) {
     if (!wait && !oldest.unanswered->update.ready()) return std::nullopt;
     receive(oldest, std::move(*oldest.unanswered));
   }
-  const Clock::time_point now = Clock::now();
-  const std::chrono::duration<double> seconds = now - std::exchange(counted_until_, now);
-  Ended ended = std::move(oldest.ended);
-  ended.next = oldest.data.next;
-  ended.batches = std::ssize(oldest.data.batches);
-  ended.skipped_batches = oldest.data.skipped;
-  ended.seconds = seconds.count();
+  Update ended = std::move(in_flight_.front());
   in_flight_.pop_front();
+  const Clock::time_point now = Clock::now();
+  ended.seconds = std::chrono::duration<double>(now - std::exchange(counted_until_, now)).count();
   return ended;
 }
 
-UpdateRunner::SentStep UpdateRunner::send(UpdateData& data, const Step& step,
-                                          UpdateOptions options) {
+UpdateRunner::SentStep UpdateRunner::send(Update& update, const Step& step, UpdateOptions options) {
   options.groups = step.groups;
-  if (!data.prepared) data.prepared = replicas_.prepare_batches(data.batches);
+  if (!update.prepared) update.prepared = replicas_.prepare_batches(update.batches);
   SentStep sent{&step, options,
-                replicas_.forward(*std::exchange(data.prepared, {}), step.objective),
+                replicas_.forward(*std::exchange(update.prepared, {}), step.objective),
                 replicas_.update_async(options)};
   // The replicas are busy now, which is the time to build their next batches.
-  if (!prefetched_ && !run_.limit_at(data.update, data.next)) {
-    prefetched_ = fetch(data.update + 1, data.next);
+  if (!prefetched_ && !run_.limit_at(update.number, update.next)) {
+    prefetched_ = fetch(update.number + 1, update.next);
   }
   return sent;
 }
 
-UpdateOutcome UpdateRunner::receive(Update& update, SentStep sent) {
-  BatchResult batches = forward_with_retries(update.data, sent);
-  UpdateResult result = sent.update.get();
-  require_finite(update.data.update, result, replicas_.options());
+void UpdateRunner::receive(Update& update, SentStep sent) {
+  BatchResult batches = forward_with_retries(update, sent);
+  UpdateResult& result = update.result = sent.update.get();
+  require_finite(update.number, result, replicas_.options());
   batches.metrics.merge(result.metrics);
-  update.ended.applied = result.outcome == UpdateOutcome::applied;
-  update.ended.sync_seconds = result.sync_seconds;
-  update.ended.norms = result.norms;
-  update.ended.steps.push_back({.update = update.data.update,
-                                .epoch = update.data.from.epoch,
-                                .objective = sent.step->objective,
-                                .batches = std::move(batches),
-                                .lr = result.lr,
-                                .grad_norm = result.grad_norm,
-                                .overflow = result.outcome == UpdateOutcome::overflow,
-                                .loss_scale = result.loss_scale,
-                                .exchanged_bytes = result.exchanged_bytes,
-                                .staleness = result.staleness});
-  return result.outcome;
+  update.reports.push_back({.update = update.number,
+                            .epoch = update.from.epoch,
+                            .objective = sent.step->objective,
+                            .batches = std::move(batches),
+                            .lr = result.lr,
+                            .grad_norm = result.grad_norm,
+                            .overflow = result.outcome == UpdateOutcome::overflow,
+                            .loss_scale = result.loss_scale,
+                            .exchanged_bytes = result.exchanged_bytes,
+                            .staleness = result.staleness});
 }
 
-BatchResult UpdateRunner::forward_with_retries(UpdateData& data, SentStep& sent) {
-  std::vector<bool> retried(data.batches.size());
+BatchResult UpdateRunner::forward_with_retries(Update& update, SentStep& sent) {
+  std::vector<bool> retried(update.batches.size());
   while (true) {
     try {
       return sent.forward.get();
@@ -134,32 +116,32 @@ BatchResult UpdateRunner::forward_with_retries(UpdateData& data, SentStep& sent)
       if (again && run_.options.on_out_of_memory == OnOutOfMemory::stop) {
         throw Error(
             fmt::format("update {} failed twice: {}; {}, or skip such batches (--on-oom skip)",
-                        data.update, error.what(), advice));
+                        update.number, error.what(), advice));
       }
-      run_.report(OutOfMemoryReport{error.rank(), error.what(), data.update, again});
+      run_.report(OutOfMemoryReport{error.rank(), error.what(), update.number, again});
       retried[index] = true;
       if (again) {
-        data.batches.erase(data.batches.begin() + index);
+        update.batches.erase(update.batches.begin() + index);
         retried.erase(retried.begin() + index);
-        ++data.skipped;
+        ++update.skipped_batches;
       }
     }
-    sent = send(data, *sent.step, sent.options);
+    sent = send(update, *sent.step, sent.options);
   }
 }
 
-UpdateRunner::UpdateData UpdateRunner::fetch(std::int64_t update, DataPosition from) {
+UpdateRunner::Update UpdateRunner::fetch(std::int64_t number, DataPosition from) {
   const Profiler::Scope timed(replicas_.options().profiler, "data");
   const std::int64_t count = run_.data.batch_count(from.epoch);
   require(from.batch < count, "epoch {} of the training data has no batch {}", from.epoch,
           from.batch);
-  const std::int64_t end = from.batch + batch_count(update, from);
-  UpdateData data{update, from,
-                  end < count ? DataPosition{from.epoch, end} : DataPosition{from.epoch + 1, 0}};
+  const std::int64_t end = from.batch + batch_count(number, from);
+  Update update{number, from,
+                end < count ? DataPosition{from.epoch, end} : DataPosition{from.epoch + 1, 0}};
   for (std::int64_t i = from.batch; i < end; ++i)
-    data.batches.push_back(run_.data.batch(from.epoch, i));
-  data.prepared = replicas_.prepare_batches(data.batches);
-  return data;
+    update.batches.push_back(run_.data.batch(from.epoch, i));
+  update.prepared = replicas_.prepare_batches(update.batches);
+  return update;
 }
 
 }  // namespace lockstep

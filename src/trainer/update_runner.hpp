@@ -13,24 +13,28 @@ namespace lockstep {
 /// builds the next update's meanwhile, and deals with a batch that runs out of memory.
 class UpdateRunner {
  public:
-  /// What the next update depends on.
-  struct Begun {
-    std::vector<const Step*> applied;
-    DataPosition next;
-    std::int64_t batches = 0;
+  struct SentStep {
+    const Step* step = nullptr;
+    UpdateOptions options;
+    Future<BatchResult> forward;
+    Future<UpdateResult> update;
   };
 
-  struct Ended {
-    [[nodiscard]] Timing timing(std::int64_t replicas) const;
-
-    std::vector<StepReport> steps;
+  /// One update, which is filled in from top to bottom as it goes on.
+  struct Update {
+    std::int64_t number = 0;
+    DataPosition from;
     DataPosition next;
-    std::int64_t batches = 0;
-    std::int64_t skipped_batches = 0;
+    std::vector<Batch> batches;
+    std::optional<PreparedBatches> prepared;  ///< None once a step has used them.
+
+    std::vector<const Step*> applied_steps;
+    std::optional<SentStep> unanswered;  ///< Only where updates overlap.
+
+    std::int64_t skipped_batches = 0;  ///< These have left `batches`.
+    std::vector<StepReport> reports;
+    UpdateResult result;  ///< Of the last step.
     double seconds = 0;
-    bool applied = false;  ///< This and the next two are the last step's.
-    double sync_seconds = 0;
-    std::optional<GradientNorms> norms;
   };
 
   explicit UpdateRunner(Run& run) : run_(run), replicas_(run.replicas) {}
@@ -41,16 +45,16 @@ class UpdateRunner {
   /// Runs the data source's largest batch on every replica, and drops the gradient.
   void try_largest_batch();
 
-  /// Makes `update`, on the batches from `from` on and with the schedules' `factors`. Where
+  /// Makes update `number`, on the batches from `from` on and with the schedules' `factors`. Where
   /// updates overlap it only sends it, and takes it as applied. This and the next throw `Error` if
   /// a gradient is not finite.
-  Begun begin(std::int64_t update, DataPosition from, const UpdateOptions& factors);
+  const Update& begin(std::int64_t number, DataPosition from, const UpdateOptions& factors);
 
   /// The oldest update that has not been taken yet, if it has ended or `wait` is set.
-  std::optional<Ended> take_ended(bool wait);
+  std::optional<Update> take_ended(bool wait);
 
   [[nodiscard]] std::optional<std::int64_t> oldest_in_flight() const {
-    return in_flight_.empty() ? std::nullopt : std::optional(in_flight_.front().data.update);
+    return in_flight_.empty() ? std::nullopt : std::optional(in_flight_.front().number);
   }
 
   /// After the replicas have been lost.
@@ -59,37 +63,14 @@ class UpdateRunner {
  private:
   using Clock = std::chrono::steady_clock;
 
-  /// One update's batches, and where the data stands before and after them.
-  struct UpdateData {
-    std::int64_t update = 0;
-    DataPosition from;
-    DataPosition next;
-    std::vector<Batch> batches;
-    std::int64_t skipped = 0;
-    std::optional<PreparedBatches> prepared;  ///< None once a step has used them.
-  };
-
-  struct SentStep {
-    const Step* step = nullptr;
-    UpdateOptions options;
-    Future<BatchResult> forward;
-    Future<UpdateResult> update;
-  };
-
-  struct Update {
-    UpdateData data;
-    Ended ended;  ///< As far as it is known.
-    std::optional<SentStep> unanswered;
-  };
-
-  UpdateData fetch(std::int64_t update, DataPosition from);
-  SentStep send(UpdateData& data, const Step& step, UpdateOptions options);
-  UpdateOutcome receive(Update& update, SentStep sent);
-  BatchResult forward_with_retries(UpdateData& data, SentStep& sent);
+  Update fetch(std::int64_t number, DataPosition from);
+  SentStep send(Update& update, const Step& step, UpdateOptions options);
+  void receive(Update& update, SentStep sent);
+  BatchResult forward_with_retries(Update& update, SentStep& sent);
 
   Run& run_;
   Coordinator& replicas_;
-  std::optional<UpdateData> prefetched_;
+  std::optional<Update> prefetched_;
   std::deque<Update> in_flight_;
   Clock::time_point counted_until_;  ///< What came before is in no later update's seconds.
 };

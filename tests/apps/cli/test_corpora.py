@@ -48,7 +48,7 @@ def test_weights_say_how_often_an_epoch_takes_each_corpus(tmp_path):
     lockstep(*flags, "--weights", 3, 0.25)
     assert sum(event["sentences"] for event in events(tmp_path, "update")) == 26
     assert events(tmp_path, "validation")[0]["sentences"] == 8
-    assert "weight 0.25" in lockstep(*flags, "--weights", 3, 0.5, code=2)[1]
+    assert "corpora.2.weight was '0.25'" in lockstep(*flags, "--weights", 3, 0.5, code=2)[1]
 
 
 def test_a_released_model_translates_as_it_did_however_the_text_was_saved():

@@ -157,7 +157,7 @@ def test_fine_tunes_such_a_model_across_a_stop_for_all_three(tmp_path):
     assert "resuming" in lockstep(*arguments, "--max-updates", 80)[1]
     assert expect_the_same_translations(tmp_path / "run/model", SOURCES, tmp_path) == TARGETS
     assert (
-        "the initial weights" in lockstep(*arguments, "--init-from", RELEASED / "model", code=2)[1]
+        "initial_weights.hash" in lockstep(*arguments, "--init-from", RELEASED / "model", code=2)[1]
     )
     assert "would replace" in lockstep(*arguments, "--init-from", tmp_path / "run/best", code=2)[1]
 

@@ -190,7 +190,19 @@ EXPERIMENTS = {
         *["--source", TEXT[0], "--target", TEXT[1], "--spm-model", RELEASED / "model/source.spm"]
     ],
     "program, fine-tuning": [
-        *["--source", *TEXT, TEXT[0], "--target", TEXT[1], TEXT[1], TEXT[0], "--weights", 2, 1, 0.5],
+        *[
+            "--source",
+            *TEXT,
+            TEXT[0],
+            "--target",
+            TEXT[1],
+            TEXT[1],
+            TEXT[0],
+            "--weights",
+            2,
+            1,
+            0.5,
+        ],
         *["--valid-source", TEXT[0], "--valid-target", TEXT[1], "--best-metric", "bleu"],
         *["--init-from", RELEASED / "model", "--lr-scheduler", "cosine", "--warmup-updates", 0],
         *["--attention-dropout", 0.2, "--optimizer", "nag"],
@@ -204,7 +216,9 @@ def test_records_an_experiment_as_stored_runs_do(tmp_path, name):
     lockstep("train", *EXPERIMENTS[name], "--max-updates", 1, "--devices", "cpu", "--out", tmp_path)
     manifest = json.loads((tmp_path / "checkpoints/update-00000001/manifest.json").read_text())
     stored = json.loads((RELEASED.parent / "format-2/experiments.json").read_text())[name]
-    assert {part: manifest["sections"][part] for part in ["options", "trainer", "settings"]} == stored
+    assert {
+        part: manifest["sections"][part] for part in ["options", "trainer", "settings"]
+    } == stored
 
 
 BAD_INPUT = [

@@ -40,7 +40,8 @@ TEST(Format2, IsWhatATrainerRecords) {
 
 TEST(Format1, LeavesTheSectionsOfAUsersOwnLoopAlone) {
   const Sections own{{"settings", {{"the schedule", "per batch"}}},
-                     {"mine", {{"optimizer", "adam lr=1"}}}};
+                     {"progress", {{"line", "7"}}},
+                     {"options", {{"sync", "local every 2"}}}};
   Sections read = own;
   upgrade_format_1(read);
   EXPECT_EQ(read, own);
