@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <optional>
 
 namespace lockstep {
@@ -16,27 +18,30 @@ struct Sentence {
 
 using Sentences = std::vector<Sentence>;
 
-/// Each hole reaches up to the first place where the pattern's next words follow. A hash has
-/// 16 digits.
-std::optional<Properties> match(const Sentence& sentence, std::string_view text) {
-  Properties holes = sentence.implied;
-  std::optional<std::string> hole;
-  for (std::string_view pattern = sentence.pattern;;) {
-    const std::string_view words = pattern.substr(0, pattern.find('{'));
-    const bool last = words.size() == pattern.size();
-    const std::size_t at = last ? text.rfind(words) : text.find(words);
-    if (at == std::string_view::npos || (!hole && at > 0) || (hole == "hash" && at != 16))
-      return std::nullopt;
-    if (hole) holes[*hole] = text.substr(0, at);
-    text.remove_prefix(at + words.size());
-    if (last) return text.empty() ? std::optional(holes) : std::nullopt;
-    const std::size_t close = pattern.find('}');
-    hole = pattern.substr(words.size() + 1, close - words.size() - 1);
-    pattern.remove_prefix(close + 1);
-  }
+/// Whether a hole can hold the user's own text. Any other holds one word or number.
+bool is_free_text(std::string_view hole) {
+  constexpr std::array names{"", "*", "...", "rule", "state", "objective", "groups", "metric"};
+  return std::ranges::count(names, hole) > 0;
 }
 
-/// A key may hold spaces and equals signs, but its number does not.
+/// Each hole takes the shortest text with which the rest matches too.
+bool match(std::string_view pattern, std::string_view text, Properties& holes) {
+  const std::string_view words = pattern.substr(0, pattern.find('{'));
+  if (words == pattern || !text.starts_with(words)) return text == pattern;
+  text.remove_prefix(words.size());
+  const std::size_t close = pattern.find('}');
+  const std::string hole(pattern.substr(words.size() + 1, close - words.size() - 1));
+  const std::size_t most =
+      is_free_text(hole) ? text.size() : std::min(text.find_first_of(" ,;"), text.size());
+  for (std::size_t size = 0; size <= most; ++size) {
+    if (!match(pattern.substr(close + 1), text.substr(size), holes)) continue;
+    holes[hole] = text.substr(0, size);
+    return true;
+  }
+  return false;
+}
+
+/// A key may hold spaces or equals signs, but its number does not.
 void add_options(const std::string& name, std::string_view list, Properties& fields) {
   while (list.find('=') != std::string_view::npos) {
     const std::string_view item = list.substr(0, list.find(' ', list.find('=')));
@@ -49,15 +54,14 @@ void add_options(const std::string& name, std::string_view list, Properties& fie
 /// Adds the fields of the first sentence that matches, and returns its {...}.
 std::optional<std::string> parse(const std::string& text, const Sentences& sentences,
                                  const std::string& name, Properties& fields) {
-  for (const Sentence& sentence : sentences) {
-    std::optional<Properties> holes = match(sentence, text);
-    if (!holes) continue;
-    add_options(name, (*holes)["*"], fields);
-    for (const auto& [hole, value] : *holes) {
+  for (auto [pattern, holes] : sentences) {
+    if (!match(pattern, text, holes)) continue;
+    add_options(name, holes["*"], fields);
+    for (const auto& [hole, value] : holes) {
       if (hole != "*" && hole != "...")
         fields[hole.empty() ? name : fmt::format("{}.{}", name, hole)] = value;
     }
-    return (*holes)["..."];
+    return holes["..."];
   }
   return std::nullopt;
 }
@@ -144,7 +148,7 @@ std::vector<Rule> trainer_rules() {
        "monitor",
        {{"the {best} mean loss of the averaged weights", {{"metric", ""}, {"weights", "averaged"}}},
         {"the {best} {metric} of the averaged weights", {{"weights", "averaged"}}},
-        {"the highest mean loss", {{"best", "highest"}, {"metric", ""}, {"weights", "current"}}},
+        {"the {best} mean loss", {{"metric", ""}, {"weights", "current"}}},
         {"the {best} {metric}", {{"weights", "current"}}}}}};
 }
 

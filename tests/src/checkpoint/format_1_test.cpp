@@ -38,6 +38,19 @@ TEST(Format2, IsWhatATrainerRecords) {
   }
 }
 
+TEST(Format1, KeepsAUsersNameWholeEvenIfItHoldsTheSentencesOwnWords) {
+  Sections sections{
+      {"progress", {{"validated_update", "0"}}},
+      {"options", {{"precision", "fp32"}, {"sync", "the rule mean every other every 2 with []"}}},
+      {"settings",
+       {{"the scaling", "sqrt from paper from 4 batches"},
+        {"the monitored value", "the lowest dev mean loss of the averaged weights"}}}};
+  upgrade_format_1(sections);
+  EXPECT_EQ(sections["options"]["sync.rule"], "mean every other");
+  EXPECT_EQ(sections["trainer"]["scaling.rule"], "sqrt from paper");
+  EXPECT_EQ(sections["trainer"]["monitor.metric"], "dev mean loss");
+}
+
 TEST(Format1, LeavesTheSectionsOfAUsersOwnLoopAlone) {
   const Sections own{{"settings", {{"the schedule", "per batch"}}},
                      {"progress", {{"line", "7"}}},
