@@ -46,7 +46,8 @@ class Host {
 };
 
 /// This machine. It runs `program`, or the running one if that is empty. The workers get the
-/// `segments` from `Worker::segment`, by their place in the list.
+/// `segments` from `Worker::segment`, by their place in the list. Those must live until the last
+/// worker has started.
 std::shared_ptr<Host> local_host(std::string program = {},
                                  std::vector<const SharedSegment*> segments = {});
 

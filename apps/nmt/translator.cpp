@@ -80,10 +80,12 @@ std::vector<std::vector<Translation>> Translator::translate(
     for (const Segment* segment : part) job.sources.push_back(segment->source);
     return job.pack();
   };
-  if (auto next = order.begin(); next != order.end()) {
+  if (!order.empty()) {
+    std::size_t next = 0;
     for (const Bytes& answer :
          map(SearchJob::name, batches_of(order, max_tokens, search.beam, pack))) {
-      for (NBest& found : SearchJob::unpack_answer(answer)) (*next++)->found = std::move(found);
+      for (NBest& found : SearchJob::unpack_answer(answer))
+        order.at(next++)->found = std::move(found);
     }
   }
 

@@ -19,7 +19,10 @@ torch::Tensors search_with(Transformer& model, const torch::Tensors& batch) {
   for (const auto& [name, tensor] : batch) tensors[name] = torch::to_host(tensor);
   const nmt::SearchJob job = nmt::SearchJob::unpack(tensors);
   const auto found = nmt::beam_search(*cached_decoder(model), job.sources, job.eos, job.options);
-  return torch::from_batch(to_safetensors(nmt::SearchJob::pack_answer(found)));
+  torch::Tensors answer;
+  for (const auto& [name, tensor] : nmt::SearchJob::pack_answer(found))
+    answer[name] = torch::from_host(tensor);
+  return answer;
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ class Transformer : public Composite {
   /// Without `kernels`, it takes those that its config and its device call for.
   explicit Transformer(const nmt::ModelConfig& config, const Kernels* kernels = nullptr);
 
-  /// On a batch of `TokenBatches`, which is on the host.
+  /// On a batch of `nmt::CorpusBatches`, which is on the host.
   torch::Loss loss(const torch::Tensors& batch, RandomKey key);
 
   /// On the same: the log-probability of each target token.

@@ -105,7 +105,7 @@ std::string charts(Runs runs) {
 
 std::string time_spent(Runs runs) {
   // Each phase keeps its colour from page to page.
-  Cells phases{"forward", "exchange", "optimizer", "evaluation", "sync", "transfer"};
+  Cells phases{"forward", "exchange", "optimizer", "evaluation", "sync", "transfer", "call search"};
   std::vector<Cells> rows;
   for (const RunHistory& run : runs) {
     for (const auto& [rank, seconds] : run.phases) {

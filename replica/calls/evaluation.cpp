@@ -16,7 +16,7 @@ BatchResult Replica::evaluate(const rpc::Evaluate& request) {
   const std::any batch = batches_.take(request.id);
   const RandomKey key = random_key(seed_, Purpose::evaluation).child(request.index);
   timeline_.start();
-  await_weights();
+  begin_read();
   PassResult pass = model_->evaluate(batch, {key, request.objective});
   communicator_->wait();
   timeline_.mark("evaluation");
@@ -54,7 +54,7 @@ Bytes Replica::run_call(const rpc::CallOne& request, HostExchange* exchange) {
 }
 
 /// If a lost peer has cut a swap short, the weights are not those that the caller has asked for.
-void Replica::await_weights() {
+void Replica::begin_read() {
   if (unfinished_swaps_ > 0) throw futures::Aborted();
   state_.await_all();
   state_.reset_buffers();
@@ -62,7 +62,7 @@ void Replica::await_weights() {
 
 /// Such code may wait for the device with no deadline, so no collective may be under way.
 void Replica::begin_user_code() {
-  await_weights();
+  begin_read();
   communicator_->wait();
   timeline_.start();
 }

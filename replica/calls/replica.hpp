@@ -61,7 +61,7 @@ class Replica {
 
   /// The update under way, as far as the reducer does not know it.
   struct OpenUpdate {
-    std::size_t batches = 0;  ///< Of all shard groups.
+    std::size_t batches = 0;  ///< Also those that other shard groups have run.
     std::size_t traffic = 0;  ///< Within its calls, and not between them.
     std::size_t traffic_at_entry = 0;
     BeforeStepHook::Result hook;
@@ -71,17 +71,17 @@ class Replica {
   /// The device must have finished the pass.
   static BatchResult completed(PassResult pass);
 
-  void enter_update();
-  void leave_update(std::string_view phase);
+  void enter_call();
+  void leave_call(std::string_view phase);
   [[nodiscard]] StepPlan plan_step(const rpc::Update& request) const;
   [[nodiscard]] Decision check_gradient(const StepPlan& plan) const;
   [[nodiscard]] Decision run_hook(const StepPlan& plan, Decision own);
   void apply(const StepPlan& plan, Decision own);
   void measure_noise(double loss_scale);
   void renew_preconditioner();
-  [[nodiscard]] rpc::UpdateReply end_update(const StepPlan& plan, Decision decision);
+  [[nodiscard]] rpc::UpdateReply finish_update(const StepPlan& plan, Decision decision);
   void drop_update();
-  void await_weights();
+  void begin_read();
   void begin_user_code();
   Bytes run_call(const rpc::CallOne& request, HostExchange* exchange);
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::int64_t steps_a_preconditioner_lasts = 16;
 
-/// Any other failure is thrown on.
+/// Any other failure is rethrown.
 std::string out_of_memory_message(const std::exception_ptr& failure) {
   try {
     std::rethrow_exception(failure);
@@ -36,9 +36,9 @@ void Replica::prepare_batch(const rpc::PrepareBatch& request) {
 }
 
 void Replica::begin_update(const rpc::BeginUpdate& /*request*/) {
-  enter_update();
+  enter_call();
   sync_->begin_update();
-  leave_update("sync");
+  leave_call("sync");
 }
 
 rpc::ForwardReply Replica::forward(const rpc::Forward& request) {
@@ -47,7 +47,7 @@ rpc::ForwardReply Replica::forward(const rpc::Forward& request) {
   const double loss_scale = loss_scaler_.scale().value;
   const auto await = [this](std::size_t parameter) { state_.await(parameter); };
   std::vector<PassResult> passes;
-  const auto run_batch = [&](std::size_t place, Gradients& gradients) {
+  const auto run_model = [&](std::size_t place, Gradients& gradients) {
     const std::size_t index = open_.batches + ours.begin + place;
     const std::any batch = batches_.take(request.batches[ours.begin + place]);
     state_.reset_buffers();
@@ -59,11 +59,11 @@ rpc::ForwardReply Replica::forward(const rpc::Forward& request) {
     return passes.back().known.sample_size;
   };
 
-  enter_update();
-  const std::exception_ptr failure = reducer_.accumulate(ours.size(), loss_scale, run_batch);
+  enter_call();
+  const std::exception_ptr failure = reducer_.accumulate(ours.size(), loss_scale, run_model);
   if (meter_) meter_->end_step(loss_scale);
   open_.batches += request.batches.size();
-  leave_update("exchange");
+  leave_call("exchange");
 
   rpc::ForwardReply reply{std::vector<BatchResult>(passes.size())};
   std::ranges::transform(passes, reply.results.begin(), completed);
@@ -75,13 +75,13 @@ rpc::ForwardReply Replica::forward(const rpc::Forward& request) {
 }
 
 rpc::UpdateReply Replica::update(const rpc::Update& request) {
-  enter_update();
+  enter_call();
   const StepPlan plan = plan_step(request);
   const Decision own = run_hook(plan, check_gradient(plan));
   Decision agreed = sync_->agree(own);
   agreed.outcome = loss_scaler_.adapt(agreed.outcome);
   if (agreed.outcome == UpdateOutcome::applied) apply(plan, own);
-  return end_update(plan, agreed);
+  return finish_update(plan, agreed);
 }
 
 Replica::StepPlan Replica::plan_step(const rpc::Update& request) const {
@@ -94,7 +94,7 @@ Replica::StepPlan Replica::plan_step(const rpc::Update& request) const {
   return {request.lrs, loss_scale, samples * loss_scale};
 }
 
-/// All of a shard group see the same statistics, and so come to the same decision.
+/// All replicas of a shard group see the same statistics, and so come to the same decision.
 Decision Replica::check_gradient(const StepPlan& plan) const {
   const PendingGradient& gradient = reducer_.pending();
   const bool empty = plan.denominator <= 0;
@@ -139,9 +139,9 @@ void Replica::renew_preconditioner() {
 }
 
 /// The strategy publishes the new weights here.
-rpc::UpdateReply Replica::end_update(const StepPlan& plan, Decision decision) {
+rpc::UpdateReply Replica::finish_update(const StepPlan& plan, Decision decision) {
   const std::int64_t staleness = sync_->end_update(decision.outcome);
-  leave_update("sync");
+  leave_call("sync");
   rpc::UpdateReply reply{{.outcome = decision.outcome,
                           .updates = sync_->updates(),
                           .grad_norm = decision.norm,
@@ -170,13 +170,13 @@ void Replica::drop_update() {
 }
 
 /// These two enclose each call of an update, and account for its time and its traffic.
-void Replica::enter_update() {
+void Replica::enter_call() {
   sync_->hide_mean();
   open_.traffic_at_entry = sync_->traffic();
   timeline_.start();
 }
 
-void Replica::leave_update(std::string_view phase) {
+void Replica::leave_call(std::string_view phase) {
   timeline_.mark(phase);
   open_.traffic += sync_->traffic() - open_.traffic_at_entry;
 }

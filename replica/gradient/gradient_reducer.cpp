@@ -14,7 +14,7 @@ GradientReducer::GradientReducer(const Workspace& workspace, std::unique_ptr<Sum
       timed_(timed) {}
 
 std::exception_ptr GradientReducer::accumulate(std::size_t count, double loss_scale,
-                                               const Backward& backward) {
+                                               const RunModel& run_model) {
   if (count == 0) return nullptr;
   const Range batches{pending_.batches, pending_.batches + count};
   step_ = {.loss_scale = loss_scale};
@@ -25,7 +25,7 @@ std::exception_ptr GradientReducer::accumulate(std::size_t count, double loss_sc
       share_of(workspace_.communicator.rank(), workspace_.communicator.size(), count);
   for (std::size_t i = share.begin; i < share.end && !failure; ++i) {
     step_.last_batch = i + 1 == share.end;
-    failure = run_batch(batches.begin + i, [&] { return backward(i, *this); });
+    failure = run_batch(batches.begin + i, [&] { return run_model(i, *this); });
   }
 
   if (timed_) workspace_.communicator.wait_for_compute();
@@ -46,7 +46,7 @@ void GradientReducer::clear() {
 }
 
 std::exception_ptr GradientReducer::run_batch(std::size_t index,
-                                              const std::function<std::int64_t()>& backward) {
+                                              const std::function<std::int64_t()>& run_model) {
   const Layout& layout = workspace_.layout;
   step_.gradient = summation_->begin_batch(index);
   step_.announced.assign(layout.parameters.size(), false);
@@ -54,7 +54,7 @@ std::exception_ptr GradientReducer::run_batch(std::size_t index,
 
   std::exception_ptr failure;
   try {
-    const std::int64_t sample_size = backward();
+    const std::int64_t sample_size = run_model();
     statistics_.count_batch(sample_size, step_.unused);
   } catch (...) {
     failure = std::current_exception();

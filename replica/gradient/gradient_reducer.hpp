@@ -26,7 +26,7 @@ struct PendingGradient : GradientStatistics {
 class GradientReducer final : private Gradients {
  public:
   /// Runs the model on the batch with this place among the `count`, and returns its sample size.
-  using Backward = std::function<std::int64_t(std::size_t place, Gradients&)>;
+  using RunModel = std::function<std::int64_t(std::size_t place, Gradients&)>;
 
   /// To time the exchange takes one more wait for the device in each step.
   GradientReducer(const Workspace& workspace, std::unique_ptr<Summation> summation, bool timed);
@@ -35,10 +35,10 @@ class GradientReducer final : private Gradients {
   void reserve(std::size_t batches) { summation_->reserve(batches); }
 
   /// Adds `count` more batches, of which this rank runs its share, and waits for the device. If
-  /// `backward` throws, this rank still plays its part in the exchange, and then returns the
+  /// `run_model` throws, this rank still plays its part in the exchange, and then returns the
   /// exception.
   [[nodiscard]] std::exception_ptr accumulate(std::size_t count, double loss_scale,
-                                              const Backward& backward);
+                                              const RunModel& run_model);
 
   [[nodiscard]] const PendingGradient& pending() const { return pending_; }
 
@@ -63,7 +63,7 @@ class GradientReducer final : private Gradients {
   void announce(std::size_t parameter) override;
   void mark_unused(std::size_t parameter) override;
 
-  std::exception_ptr run_batch(std::size_t index, const std::function<std::int64_t()>& backward);
+  std::exception_ptr run_batch(std::size_t index, const std::function<std::int64_t()>& run_model);
   [[nodiscard]] bool next_bucket_is_announced() const;
   void offer_next_bucket();
   void reduce_next_bucket();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <optional>
 #include <vector>
@@ -9,7 +10,10 @@
 /// Parameter groups as the replicas know them: by number, and not by name.
 namespace lockstep::replica {
 
-struct Group {
+template <class T>
+concept AnyAdam = std::same_as<T, Adam> || std::same_as<T, AdamW>;
+
+struct ResolvedGroup {
   Optimizer optimizer;
   double clip_norm = 0;
   std::size_t clipped_with = 0;  ///< Groups with the same number share one norm.
@@ -17,7 +21,7 @@ struct Group {
 };
 
 struct Grouping {
-  std::vector<Group> groups;
+  std::vector<ResolvedGroup> groups;
   std::vector<std::size_t> group_of;  ///< For each parameter.
   double average_decay = 0;
 };

@@ -25,7 +25,7 @@ OptimizerStep step_of(const CustomOptimizer& custom, const StepInputs& /*inputs*
   throw Error("the optimizer '" + custom.rule + "' has no kernel");
 }
 
-template <class AdamOrAdamW>
+template <AnyAdam AdamOrAdamW>
 OptimizerStep step_of(const AdamOrAdamW& adam, const StepInputs& inputs) {
   constexpr bool decoupled = std::is_same_v<AdamOrAdamW, AdamW>;
   const auto t = static_cast<double>(inputs.step);
@@ -48,7 +48,7 @@ Names names_of(const Sgd& sgd) { return sgd.momentum == 0 ? Names() : Names{"mom
 Names names_of(const Adagrad& /*adagrad*/) { return {"sum"}; }
 Names names_of(const CustomOptimizer& custom) { return custom.state; }
 
-template <class AdamOrAdamW>
+template <AnyAdam AdamOrAdamW>
 Names names_of(const AdamOrAdamW& adam) {
   Names names{"exp_avg", "exp_avg_sq"};
   if (adam.amsgrad) names.emplace_back("max_exp_avg_sq");
@@ -61,7 +61,7 @@ OptimizerArrays optimizer_arrays(const Grouping& grouping) {
   OptimizerArrays arrays{.average = grouping.average_decay > 0};
   for (const std::size_t index : grouping.group_of) {
     std::optional<Names>& names = arrays.names.emplace_back();
-    const Group& group = grouping.groups[index];
+    const ResolvedGroup& group = grouping.groups[index];
     if (group.frozen) continue;
     names = std::visit([](const auto& options) { return names_of(options); }, group.optimizer);
     arrays.moments = std::max(arrays.moments, names->size());

@@ -46,27 +46,27 @@ double ShardedOptimizer::norm(const PendingGradient& gradient, const LearningRat
 
 void ShardedOptimizer::step(const PendingGradient& gradient, const LearningRates& lrs,
                             double denominator, float* weights, RoundedCopy rounded) {
-  for (const Run& run : advance(gradient, lrs, denominator)) {
-    const Optimizer& optimizer = grouping_.groups[run.group].optimizer;
+  for (const Launch& launch : advance(gradient, lrs, denominator)) {
+    const Optimizer& optimizer = grouping_.groups[launch.group].optimizer;
     if (const auto* custom = std::get_if<CustomOptimizer>(&optimizer)) {
-      step_custom(run, *custom, gradient.values, weights, rounded);
+      step_custom(launch, *custom, gradient.values, weights, rounded);
     } else {
-      blocks_.step(make_step(optimizer, run.inputs), run.blocks,
+      blocks_.step(make_step(optimizer, launch.inputs), launch.blocks,
                    {weights, gradient.values, moment(0), moment(1), moment(2)}, rounded);
     }
-    if (average_) average_->follow(weights, blocks_, run.blocks);
+    if (average_) average_->follow(weights, blocks_, launch.blocks);
   }
 }
 
 /// The rule never sees the padding behind a parameter, which must stay zero.
-void ShardedOptimizer::step_custom(const Run& run, const CustomOptimizer& custom,
+void ShardedOptimizer::step_custom(const Launch& launch, const CustomOptimizer& custom,
                                    const float* gradient, float* weights, RoundedCopy rounded) {
   OptimizerSlice slice{.state = std::vector<float*>(custom.state.size()),
-                       .gradient_scale = run.inputs.gradient_scale,
-                       .lr = run.inputs.lr,
-                       .step = run.inputs.step,
+                       .gradient_scale = launch.inputs.gradient_scale,
+                       .lr = launch.inputs.lr,
+                       .step = launch.inputs.step,
                        .options = custom.options};
-  for (const std::size_t parameter : run.parameters) {
+  for (const std::size_t parameter : launch.parameters) {
     workspace_.for_each_owned(workspace_.layout.unpadded(parameter),
                               [&](Range mine, std::size_t packed) {
                                 slice.weights = weights + mine.begin;
@@ -81,35 +81,35 @@ void ShardedOptimizer::step_custom(const Run& run, const CustomOptimizer& custom
 }
 
 /// Counts a step for each parameter that takes one, and says which step that is.
-std::vector<ShardedOptimizer::Run> ShardedOptimizer::advance(const PendingGradient& gradient,
-                                                             const LearningRates& lrs,
-                                                             double denominator) {
+std::vector<ShardedOptimizer::Launch> ShardedOptimizer::advance(const PendingGradient& gradient,
+                                                                const LearningRates& lrs,
+                                                                double denominator) {
   std::vector<double> scales;
   scales.reserve(grouping_.groups.size());
-  for (const Group& group : grouping_.groups) {
+  for (const ResolvedGroup& group : grouping_.groups) {
     const double mean_norm = norm(gradient, lrs, group.clipped_with) / denominator;
     scales.push_back(clip_factor(mean_norm, group.clip_norm) / denominator);
   }
 
   const std::vector<bool> moves = stepped(gradient, lrs);
-  std::vector<Run> runs;
+  std::vector<Launch> launches;
   for (const std::size_t parameter : blocks_.order()) {
     if (!moves[parameter]) continue;
     const std::size_t group = grouping_.group_of[parameter];
     const Range blocks = blocks_.of(parameter);
     const StepInputs inputs{*lrs[group], scales[group], ++steps_[parameter]};
-    const bool continues = !runs.empty() && runs.back().blocks.end == blocks.begin &&
-                           runs.back().group == group && runs.back().inputs == inputs;
-    if (!continues) runs.push_back({blocks, {}, group, inputs});
-    runs.back().blocks.end = blocks.end;
-    runs.back().parameters.push_back(parameter);
+    const bool continues = !launches.empty() && launches.back().blocks.end == blocks.begin &&
+                           launches.back().group == group && launches.back().inputs == inputs;
+    if (!continues) launches.push_back({blocks, {}, group, inputs});
+    launches.back().blocks.end = blocks.end;
+    launches.back().parameters.push_back(parameter);
   }
-  return runs;
+  return launches;
 }
 
 void ShardedOptimizer::write_preconditioner(float* scales) const {
   for (std::size_t parameter = 0; parameter < steps_.size(); ++parameter) {
-    const Group& group = grouping_.groups[grouping_.group_of[parameter]];
+    const ResolvedGroup& group = grouping_.groups[grouping_.group_of[parameter]];
     const OptimizerStep kernel =
         group.frozen ? FillStep{0} : make_preconditioner(group.optimizer, steps_[parameter]);
     blocks_.step(kernel, blocks_.of(parameter), {.weights = scales, .second_moment = moment(1)});

@@ -47,16 +47,16 @@ class ShardedOptimizer {
  private:
   /// Parameters that take the same step, and so share a kernel launch. That is a whole group,
   /// unless one of its parameters has sat an update out.
-  struct Run {
+  struct Launch {
     Range blocks;  ///< In `blocks_`.
     std::vector<std::size_t> parameters;
     std::size_t group = 0;
     StepInputs inputs;
   };
 
-  std::vector<Run> advance(const PendingGradient& gradient, const LearningRates& lrs,
-                           double denominator);
-  void step_custom(const Run& run, const CustomOptimizer& custom, const float* gradient,
+  std::vector<Launch> advance(const PendingGradient& gradient, const LearningRates& lrs,
+                              double denominator);
+  void step_custom(const Launch& launch, const CustomOptimizer& custom, const float* gradient,
                    float* weights, RoundedCopy rounded);
   [[nodiscard]] float* moment(std::size_t which, std::size_t packed_offset = 0) const;
 

@@ -13,7 +13,7 @@ WeightServer::WeightServer(const ProcessGroup& group, const Layout& layout,
       layout_(layout),
       max_staleness_(max_staleness),
       control_(*as<Control>(group.shared->allocate(sizeof(Control)))),
-      open_(as<OpenUpdate>(group.shared->allocate(group.size * sizeof(OpenUpdate))), group.size),
+      open_(as<OpenPull>(group.shared->allocate(group.size * sizeof(OpenPull))), group.size),
       model_{as<float>(group.shared->allocate(layout.elements * sizeof(float))),
              group.shared->allocate(layout.buffer_bytes)} {}
 

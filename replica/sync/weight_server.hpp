@@ -58,7 +58,8 @@ class WeightServer {
     std::int64_t pulls;
   };
 
-  struct OpenUpdate {
+  /// A rank's open update.
+  struct OpenPull {
     std::int64_t pull;  ///< Its number from 1, or 0 if there is none.
     std::int64_t version;
   };
@@ -78,7 +79,7 @@ class WeightServer {
   const Layout& layout_;
   std::int64_t max_staleness_;
   Control& control_;
-  std::span<OpenUpdate> open_;
+  std::span<OpenPull> open_;
   HostModel model_;
 };
 

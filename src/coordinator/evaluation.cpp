@@ -65,12 +65,12 @@ BatchResult Coordinator::evaluate(std::vector<Batch> batches, Weights weights,
   if (impl_->outline.evaluates_sets && objective.empty()) {
     rpc::EvaluateSet request;
     for (Batch& batch : batches)
-      request.batches.push_back(impl_->dispatcher().send(0, std::move(batch)));
+      request.batches.push_back(impl_->dispatcher().prepare_on(0, std::move(batch)));
     results.push_back(pool.call(0, request));
   } else {
     for (std::int64_t index = 0; index < std::ssize(batches); ++index) {
       const int rank = static_cast<int>(index % pool.size());
-      const rpc::BatchId id = impl_->dispatcher().send(rank, std::move(batches[index]));
+      const rpc::BatchId id = impl_->dispatcher().prepare_on(rank, std::move(batches[index]));
       results.push_back(pool.call(rank, rpc::Evaluate{id, index, objective}));
     }
   }

@@ -26,7 +26,7 @@ void check(const Sgd& sgd) {
   require(!sgd.nesterov || sgd.momentum > 0, "Nesterov needs a momentum above 0");
 }
 
-template <class AdamOrAdamW>
+template <replica::AnyAdam AdamOrAdamW>
 void check(const AdamOrAdamW& adam) {
   require_at_least("the weight decay", adam.weight_decay, 0);
   require_fraction("beta1", adam.beta1);
@@ -63,7 +63,7 @@ Properties fields_of(const Sgd& sgd) {
                    sgd.nesterov, sgd.weight_decay);
 }
 
-template <class AdamOrAdamW>
+template <replica::AnyAdam AdamOrAdamW>
 Properties fields_of(const AdamOrAdamW& adam) {
   return fields_of(std::is_same_v<AdamOrAdamW, Adam> ? "adam" : "adamw",
                    {"lr", "beta1", "beta2", "eps", "weight_decay", "amsgrad"}, adam.lr, adam.beta1,
@@ -106,11 +106,11 @@ ParameterGroups::ParameterGroups(const CoordinatorOptions& options)
   for (const ParameterGroup& group : named_) {
     const std::size_t index = resolved_.size();
     require(index_of(group.name) == index, "two parameter groups are named '{}'", group.name);
-    const replica::Group& added = resolved_.emplace_back(
-        replica::Group{.optimizer = group.optimizer.value_or(options.optimizer),
-                       .clip_norm = group.clip_norm.value_or(options.clip_norm),
-                       .clipped_with = group.clip_norm ? index : 0,
-                       .frozen = group.frozen});
+    const replica::ResolvedGroup& added = resolved_.emplace_back(
+        replica::ResolvedGroup{.optimizer = group.optimizer.value_or(options.optimizer),
+                               .clip_norm = group.clip_norm.value_or(options.clip_norm),
+                               .clipped_with = group.clip_norm ? index : 0,
+                               .frozen = group.frozen});
     require_at_least("the clipping norm", added.clip_norm, 0);
     require_at_least("the learning rate", lr_of(added.optimizer), 0);
     std::visit([](const auto& optimizer) { check(optimizer); }, added.optimizer);
@@ -118,7 +118,7 @@ ParameterGroups::ParameterGroups(const CoordinatorOptions& options)
 }
 
 replica::Grouping ParameterGroups::assign(const rpc::ModelOutline& outline) const {
-  for (const replica::Group& group : resolved_) {
+  for (const replica::ResolvedGroup& group : resolved_) {
     const auto* custom = std::get_if<CustomOptimizer>(&group.optimizer);
     if (custom != nullptr) require_extension("optimizer", custom->rule, outline.optimizers);
   }
@@ -149,7 +149,7 @@ rpc::Update ParameterGroups::request(const UpdateOptions& options) const {
 
   std::vector<double> lrs;
   lrs.reserve(resolved_.size());
-  for (const replica::Group& group : resolved_) lrs.push_back(lr_of(group.optimizer));
+  for (const replica::ResolvedGroup& group : resolved_) lrs.push_back(lr_of(group.optimizer));
   for (const auto& [name, lr] : options.lrs) {
     require_at_least("the learning rate", lr, 0);
     lrs[index_of(name)] = lr;
@@ -178,7 +178,7 @@ Properties ParameterGroups::fields() const {
   Properties all;
   if (average_decay_ > 0) all["average_decay"] = fmt::to_string(average_decay_);
   for (std::size_t i = 0; i < named_.size(); ++i) {
-    const replica::Group& group = resolved_[i];
+    const replica::ResolvedGroup& group = resolved_[i];
     Properties own = std::visit([](const auto& each) { return fields_of(each); }, group.optimizer);
     if (group.frozen) own = {{"optimizer", "frozen"}};
     if (group.clipped_with == i) own["clip_norm"] = fmt::to_string(group.clip_norm);

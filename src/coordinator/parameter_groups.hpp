@@ -24,7 +24,7 @@ class ParameterGroups {
   [[nodiscard]] std::size_t index_of(const std::string& name) const;
 
   std::vector<ParameterGroup> named_;
-  std::vector<replica::Group> resolved_;
+  std::vector<replica::ResolvedGroup> resolved_;
   double average_decay_;
 };
 

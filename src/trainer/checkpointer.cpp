@@ -56,9 +56,9 @@ void Checkpointer::resume_from(CheckpointStore::Newest saved) {
           saved.path.string(), unclaimed);
   store_.tidy_up(saved.path);
 
-  state_ = TrainerState::from(*checkpoint);
-  const ResumeReport report{saved.path, state_.update, platform_change(*checkpoint, *snapshot_),
-                            saved.damage};
+  snapshot_state_ = TrainerState::from(*checkpoint);
+  const ResumeReport report{saved.path, snapshot_state_.update,
+                            platform_change(*checkpoint, *snapshot_), saved.damage};
   snapshot_ = checkpoint;
   rewind();
   run_.batch_sizes.resume(*checkpoint, report);
@@ -73,13 +73,13 @@ void Checkpointer::take_snapshot() {
   require_finite(run_.state.update, checkpoint, run_.replicas.options());
   run_.save(checkpoint);
   snapshot_ = std::make_shared<const Checkpoint>(std::move(checkpoint));
-  state_ = run_.state;
+  snapshot_state_ = run_.state;
   taken_ = Clock::now();
   ::malloc_trim(0);  // Or the heap would keep the old one's pages.
 }
 
 void Checkpointer::rewind() {
-  run_.state = state_;
+  run_.state = snapshot_state_;
   run_.load(*snapshot_);
 }
 
@@ -91,13 +91,13 @@ void Checkpointer::save() {
 }
 
 void Checkpointer::flush_snapshot() {
-  if (state_.unsaved) write_snapshot();
+  if (snapshot_state_.unsaved) write_snapshot();
   store_.wait();
 }
 
 void Checkpointer::write_snapshot() {
-  store_.save(snapshot_, state_.update, state_.best_updates());
-  run_.state.unsaved = state_.unsaved = false;
+  store_.save(snapshot_, snapshot_state_.update, snapshot_state_.best_updates());
+  run_.state.unsaved = snapshot_state_.unsaved = false;
 }
 
 }  // namespace lockstep

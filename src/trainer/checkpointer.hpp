@@ -19,14 +19,14 @@ class Checkpointer {
   [[nodiscard]] bool start();
 
   [[nodiscard]] const Checkpoint& snapshot() const { return *snapshot_; }
-  [[nodiscard]] std::int64_t snapshot_update() const { return state_.update; }
+  [[nodiscard]] std::int64_t snapshot_update() const { return snapshot_state_.update; }
   [[nodiscard]] bool snapshot_is_due() const {
     return Clock::now() - taken_ >= run_.options.snapshot_interval;
   }
 
   /// The old snapshot stands until the new one is whole.
   void take_snapshot();
-  /// Takes the coordinator's state back to the snapshot.
+  /// Takes the trainer's state back to the snapshot.
   void rewind();
 
   /// Takes a snapshot, and begins to write it.
@@ -46,7 +46,7 @@ class Checkpointer {
   Run& run_;
   CheckpointStore store_;
   std::shared_ptr<const Checkpoint> snapshot_;
-  TrainerState state_;  ///< As of the snapshot.
+  TrainerState snapshot_state_;
   Clock::time_point taken_;
 };
 

@@ -29,7 +29,7 @@ Run::Run(Coordinator& coordinator, DataSource& source, TrainerOptions chosen)
       callbacks(options.callbacks, replicas.options().profiler),
       report(options, overlaps_updates, callbacks),
       batch_sizes(options) {
-  if (replicas.options().measure_noise) progress.emplace(options.scaling, data);
+  if (replicas.options().measure_noise) scaled_progress.emplace(options.scaling, data);
 }
 
 void Run::save(Checkpoint& checkpoint) const {
@@ -37,14 +37,14 @@ void Run::save(Checkpoint& checkpoint) const {
   Properties& settings = checkpoint.sections["settings"] = options.settings;
   settings["batches_per_update"] = std::to_string(options.batches_per_update);
   state.save(checkpoint);
-  if (progress) progress->save(checkpoint);
+  if (scaled_progress) scaled_progress->save(checkpoint);
   batch_sizes.save(checkpoint);
   scheduler.save(checkpoint);
   callbacks.save(checkpoint);
 }
 
 void Run::load(const Checkpoint& checkpoint) {
-  if (progress) progress->load(checkpoint);
+  if (scaled_progress) scaled_progress->load(checkpoint);
   batch_sizes.load(checkpoint);
   scheduler.load(checkpoint);
   callbacks.load(checkpoint);
@@ -58,7 +58,8 @@ std::optional<StopReason> Run::limit_at(std::int64_t update, DataPosition next) 
 
 double Run::fraction_done(std::int64_t update, DataPosition next) {
   double epochs = 0;
-  if (options.max_epochs > 0) epochs = progress ? progress->epochs_done() : epochs_done(data, next);
+  if (options.max_epochs > 0)
+    epochs = scaled_progress ? scaled_progress->epochs_done() : epochs_done(data, next);
   const double updates = ratio(static_cast<double>(update), options.max_updates);
   return std::min(1.0, std::max(ratio(epochs, options.max_epochs), updates));
 }

@@ -10,19 +10,19 @@
 
 namespace lockstep {
 
-/// What the parts of a `Trainer` share: the run's inputs, and the state that the coordinator holds.
+/// What the parts of a `Trainer` share: the run's inputs, and the trainer's state.
 struct Run {
   /// Throws `UsageError` for bad options. The first two must outlive it.
   Run(Coordinator& coordinator, DataSource& source, TrainerOptions chosen);
 
   /// The sections that define the experiment, and those of all the state below.
   void save(Checkpoint& checkpoint) const;
-  /// All but `state`, which has more in it than a checkpoint does.
+  /// It leaves `state` to the `Checkpointer`, which keeps more of that than a checkpoint does.
   void load(const Checkpoint& checkpoint);
 
   /// The epoch that the schedules and `max_epochs` take the run to be in, if its data is at `next`.
   [[nodiscard]] std::int64_t epoch(DataPosition next) const {
-    return progress ? progress->epoch() : next.epoch;
+    return scaled_progress ? scaled_progress->epoch() : next.epoch;
   }
 
   /// Which of `max_updates` and `max_epochs` the run has met after `update`, if any.
@@ -40,7 +40,7 @@ struct Run {
   Callbacks callbacks;
   Reporter report;
   BatchSizePolicy batch_sizes;
-  std::optional<ScaledProgress> progress;  ///< If the coordinator measures the noise.
+  std::optional<ScaledProgress> scaled_progress;  ///< If the coordinator measures the noise.
 };
 
 }  // namespace lockstep

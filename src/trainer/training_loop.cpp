@@ -91,8 +91,9 @@ void TrainingLoop::train_one_update() {
   const std::int64_t update = state_.update + 1;
   const std::int64_t epoch = run_.epoch(state_.next);
   const UpdateScale scale =
-      run_.progress ? run_.progress->begin_update(update, updates_.batch_count(update, state_.next))
-                    : UpdateScale{};
+      run_.scaled_progress
+          ? run_.scaled_progress->begin_update(update, updates_.batch_count(update, state_.next))
+          : UpdateScale{};
   const UpdateRunner::Update& begun =
       updates_.begin(update, state_.next, run_.scheduler.factors(epoch, scale.lr_factor));
   state_.update = update;
@@ -107,13 +108,13 @@ void TrainingLoop::train_one_update() {
 void TrainingLoop::report_updates(bool wait) {
   while (const std::optional<UpdateRunner::Update> ended = updates_.take_ended(wait)) {
     state_.skipped_batches += ended->skipped_batches;
-    const auto scaling = run_.progress ? std::optional(note_scaling(*ended)) : std::nullopt;
+    const auto scaling = run_.scaled_progress ? std::optional(note_scaling(*ended)) : std::nullopt;
     for (const StepReport& step : ended->reports) run_.report(step);
     run_.report(UpdateReport{ended->reports.front(), ended->seconds,
                              run_.fraction_done(ended->number, ended->next), scaling});
     // An update that is replayed has had its choice.
-    if (!run_.progress || ended->number < furthest_update_) continue;
-    if (const auto choice = run_.batch_sizes.choose(ended->number, run_.progress->noise()))
+    if (!run_.scaled_progress || ended->number < furthest_update_) continue;
+    if (const auto choice = run_.batch_sizes.choose(ended->number, run_.scaled_progress->noise()))
       run_.report(*choice);
   }
 }
@@ -121,10 +122,10 @@ void TrainingLoop::report_updates(bool wait) {
 ScalingReport TrainingLoop::note_scaling(const UpdateRunner::Update& update) {
   const auto batches = static_cast<int>(update.batches.size());
   const auto samples = static_cast<double>(update.reports.front().batches.sample_size);
-  const Workload workload{static_cast<int>(replicas_.size()), batches,
+  const Workload workload{static_cast<int>(known_replicas_.size()), batches,
                           samples / std::max(batches, 1)};
   run_.batch_sizes.note({workload, update.seconds, update.result.sync_seconds});
-  return run_.progress->end_update(batches, update.result);
+  return run_.scaled_progress->end_update(batches, update.result);
 }
 
 /// Returns whether this update's checkpoint is one of the best, and so must be saved.
@@ -151,11 +152,11 @@ void TrainingLoop::save() {
 /// They are new after a restart, and after a callback has resized the pool.
 void TrainingLoop::note_replicas() {
   std::vector<ReplicaInfo> now = run_.replicas.replicas();
-  if (!replicas_.empty() && replicas_[0].pid == now[0].pid) return;
-  replicas_ = std::move(now);
+  if (!known_replicas_.empty() && known_replicas_[0].pid == now[0].pid) return;
+  known_replicas_ = std::move(now);
   check_sync(options_, run_.replicas);
   run_.batch_sizes.note_new_replicas();
-  run_.report(replicas_);
+  run_.report(known_replicas_);
 }
 
 std::optional<StopReason> TrainingLoop::reason_to_stop() {

@@ -42,7 +42,7 @@ class TrainingLoop {
   Checkpointer& checkpointer_;
 
   // Unlike `state_`, these do not go back in a recovery.
-  std::vector<ReplicaInfo> replicas_;
+  std::vector<ReplicaInfo> known_replicas_;
   std::int64_t furthest_update_ = 0;
   bool stop_wanted_ = false;
 };

@@ -59,20 +59,7 @@ TrainingResult run(const TrainFlags& options, const TrainInputs& inputs, StopSig
   return result;
 }
 
-/// The trainer recovers from a lost replica by itself, once it has its first snapshot.
-TrainingResult run_past_start_up(const TrainFlags& options, const TrainInputs& inputs,
-                                 StopSignals& signals) {
-  for (int restarts = 0;; ++restarts) {
-    try {
-      return run(options, inputs, signals);
-    } catch (const ReplicaLost& loss) {
-      if (restarts == *options.max_restarts) throw;
-      fmt::print(stderr, "warning: {}; starting again\n", loss.what());
-    }
-  }
-}
-
-/// Says so if the run gives up any of the promise of the same bits.
+/// Says so if the run is not bitwise reproducible on any number of replicas.
 void note_caveats(const TrainFlags& options) {
   const auto note = [](const std::string& text) { fmt::print(stderr, "note: {}\n", text); };
   if (*options.reduction == Reduction::fast)
@@ -100,7 +87,7 @@ int train(Arguments arguments) {
   note_caveats(options);
 
   const auto [reason, updates, skipped_batches, best_checkpoints] =
-      run_past_start_up(options, inputs, signals);
+      retry_start_up(*options.max_restarts, [&] { return run(options, inputs, signals); });
   if (skipped_batches > 0) {
     fmt::print(
         stderr,

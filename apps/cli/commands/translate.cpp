@@ -63,9 +63,11 @@ Coordinator start_replicas(const TranslateFlags& options, const nmt::TrainedMode
                           .precision = *options.numerics.precision,
                           .max_replicas = static_cast<int>(batches)};
   options.machine.apply(pool);
-  Coordinator replicas({model_name, model.config.to_json()}, pool);
-  replicas.set_model_state(model.weights);
-  return replicas;
+  return retry_start_up(MapOptions().max_restarts, [&] {
+    Coordinator replicas({model_name, model.config.to_json()}, pool);
+    replicas.set_model_state(model.weights);
+    return replicas;
+  });
 }
 
 void print_columns(std::size_t line, const nmt::Translation& translation) {

@@ -73,7 +73,7 @@ class TrainFlags {
   NumericsFlags numerics{flags.section("Numerics")};
   Flag<Reduction> reduction = flags.choice_of<Reduction>(
       "reduction", "ordered", {{"ordered", Reduction::ordered}, {"fast", Reduction::fast}},
-      "How gradients are added; fast gives up the same bits");
+      "How gradients are added; fast is not bitwise reproducible");
   Flag<double> fp16_init_scale = flags.number("fp16-init-scale", LossScaling().initial, positive_,
                                               "The first loss scale, which each overflow halves");
   Flag<std::int64_t> fp16_scale_window =
@@ -181,7 +181,7 @@ class TrainFlags {
       "snapshot-interval", 30.0, any_, "The most seconds of work that a lost replica costs");
   Flag<OnOutOfMemory> on_oom = flags.choice_of<OnOutOfMemory>(
       "on-oom", "stop", {{"stop", OnOutOfMemory::stop}, {"skip", OnOutOfMemory::skip}},
-      "For a batch that runs out of memory twice; skip gives up the same bits");
+      "For a batch that runs out of memory twice; skip is not bitwise reproducible");
 
   Flag<std::int64_t> save_interval_updates = flags.section("Output").number(
       "save-interval-updates", 1000L, any_,

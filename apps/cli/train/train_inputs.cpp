@@ -95,6 +95,7 @@ nmt::Corpus tokenize(const char* purpose, const fs::path& cache, const nmt::Para
 
 TrainInputs TrainInputs::load(const TrainFlags& options) {
   std::vector<nmt::ParallelText> corpora;
+  corpora.reserve(options.sources->size() + options.tables->size());
   for (std::size_t i = 0; i < options.sources->size(); ++i) {
     corpora.emplace_back(Words{options.sources->at(i), options.targets->at(i)});
   }

@@ -24,7 +24,7 @@ LrScaling scaling_rule_of(const TrainFlags& o) {
   for (const LrScaling& rule : {adascale(), adamscale(), linear(), lr_scaling::sqrt(), none()}) {
     if (rule.name == *o.lr_scaling) return rule;
   }
-  return {};
+  return {};  // For "auto", the trainer picks.
 }
 
 std::int64_t last_update(const TrainFlags& o, DataSource& data) {

@@ -71,7 +71,7 @@ class AsynchronousDispatcher final : public Dispatcher {
     }
     const int rank = *open_;
     rpc::Forward request{.objective = objective};
-    for (Batch& batch : batches.held) request.batches.push_back(send(rank, std::move(batch)));
+    for (Batch& batch : batches.held) request.batches.push_back(prepare_on(rank, std::move(batch)));
     return pool_.call(rank, Alone<rpc::Forward>{request})
         .then([rank, count = pool_.size()](rpc::ForwardReply reply) {
           std::vector<rpc::ForwardReply> replies(count);

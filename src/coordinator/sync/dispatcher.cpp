@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-rpc::BatchId Dispatcher::send(int rank, Batch batch) {
+rpc::BatchId Dispatcher::prepare_on(int rank, Batch batch) {
   // The reply is dropped: the replica throws the same error again where the batch is used.
   pool_.call(rank, rpc::PrepareBatch{std::move(batch), --last_id_});
   return last_id_;
@@ -15,7 +15,7 @@ Dispatcher::Batches Dispatcher::prepare(std::vector<Batch> batches) {
   for (int rank = 0; rank < pool_.size(); ++rank) {
     const replica::Range share = replica::share_of(rank, pool_.size(), batches.size());
     for (std::size_t i = share.begin; i < share.end; ++i) {
-      sent.ids.push_back(send(rank, std::move(batches[i])));
+      sent.ids.push_back(prepare_on(rank, std::move(batches[i])));
     }
   }
   return sent;

@@ -23,7 +23,7 @@ class Dispatcher {
   virtual ~Dispatcher() = default;
 
   /// Runs `Model::prepare` on one replica.
-  rpc::BatchId send(int rank, Batch batch);
+  rpc::BatchId prepare_on(int rank, Batch batch);
 
   virtual Batches prepare(std::vector<Batch> batches);
   /// There is a reply for each rank.

@@ -18,7 +18,8 @@ struct SyncDriver {
   /// Throws `UsageError`, with the reason, for values or combinations that make no sense.
   static SyncDriver of(const CoordinatorOptions& options);
 
-  /// For a checkpoint. They leave out the defaults, and what only affects timing.
+  /// For a checkpoint. They leave out the defaults, and what only affects timing. A strategy's own
+  /// must begin with "sync", which is how a checkpoint's local state is known to be of this one.
   Properties fields{};
   /// Whether the replicas' weights differ, so that whatever reads them needs their mean.
   bool local_weights = true;

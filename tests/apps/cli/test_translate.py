@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -104,6 +105,26 @@ def test_names_what_is_wrong(learned, tmp_path):
     assert "cannot score line 2" in refusal(*given, text="a\n" + "a " * 1100)
 
 
+def replicas_of(process):
+    """Waits until there is one at least."""
+    while process.poll() is None:
+        tasks = Path(f"/proc/{process.pid}/task").iterdir()
+        if pids := [int(pid) for task in tasks for pid in (task / "children").read_text().split()]:
+            return pids
+        time.sleep(0.005)
+    raise AssertionError("the program has ended")
+
+
+def test_outlives_a_replica_that_is_killed_as_it_starts():
+    arguments = ["--model", RELEASED / "model", "--input", RELEASED / "source.txt"]
+    pipes = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command("translate", *arguments, "--devices", "cpu"), **pipes) as process:
+        os.kill(replicas_of(process)[0], signal.SIGKILL)
+        output, messages = process.communicate(timeout=120)
+    assert output == (RELEASED / "target.txt").read_bytes()
+    assert b"SIGKILL" in messages
+
+
 @pytest.mark.parametrize("flags", [[], ["--score-reference", RELEASED / "target.txt"]])
 def test_outlives_a_replica_that_is_killed(flags):
     arguments = ["translate", "--model", RELEASED / "model", "--devices", "cpu", "--replicas", 2]
@@ -113,9 +134,7 @@ def test_outlives_a_replica_that_is_killed(flags):
     with subprocess.Popen(command(*arguments), bufsize=0, **pipes) as process:
         process.stdin.write(b"".join(lines[:3]))
         first = b"".join(process.stdout.readline() for _ in range(3))
-        tasks = Path(f"/proc/{process.pid}/task").iterdir()
-        replicas = [pid for task in tasks for pid in (task / "children").read_text().split()]
-        os.kill(int(replicas[1]), signal.SIGKILL)
+        os.kill(replicas_of(process)[1], signal.SIGKILL)
         rest, messages = process.communicate(b"".join(lines[3:]), timeout=120)
     assert process.returncode == 0
     assert b"SIGKILL" in messages
