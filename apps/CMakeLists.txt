@@ -3,7 +3,10 @@ find_package(ZLIB REQUIRED)
 find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
 find_library(SENTENCEPIECE_TRAIN_LIBRARY sentencepiece_train REQUIRED)
 find_path(SENTENCEPIECE_INCLUDE_DIR sentencepiece_processor.h REQUIRED)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+find_package(LibArchive REQUIRED)
+find_package(ICU REQUIRED COMPONENTS uc i18n)
 
 # Lines of text, and the scores that compare them.
 add_library(lockstep_text STATIC)
@@ -11,12 +14,13 @@ lockstep_add_folders(lockstep_text text)
 target_include_directories(lockstep_text PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_libraries(lockstep_text
   PUBLIC lockstep::lockstep
-  PRIVATE fmt::fmt PkgConfig::utf8proc ZLIB::ZLIB)
+  PRIVATE fmt::fmt ICU::i18n ICU::uc LibArchive::LibArchive PkgConfig::utf8proc ZLIB::ZLIB)
 
 # All of translation that needs no tensors.
 add_library(lockstep_nmt STATIC)
 lockstep_add_folders(lockstep_nmt nmt)
-target_include_directories(lockstep_nmt SYSTEM PRIVATE "${SENTENCEPIECE_INCLUDE_DIR}")
+target_include_directories(lockstep_nmt SYSTEM
+  PRIVATE "${SENTENCEPIECE_INCLUDE_DIR}" "${PROTOZERO_INCLUDE_DIR}")
 target_link_libraries(lockstep_nmt
   PUBLIC lockstep_text PkgConfig::xxhash
   PRIVATE fmt::fmt nlohmann_json::nlohmann_json
@@ -70,6 +74,7 @@ endif()
 # What shows a run to its user.
 add_library(lockstep_watch STATIC)
 lockstep_add_folders(lockstep_watch watch)
+target_include_directories(lockstep_watch SYSTEM PRIVATE "${PROTOZERO_INCLUDE_DIR}")
 target_link_libraries(lockstep_watch
   PUBLIC lockstep_text fmt::fmt
   PRIVATE Boost::headers nlohmann_json::nlohmann_json)
