@@ -48,8 +48,8 @@ def use_this_machines_libraries(unpacked: Path) -> None:
     torch = importlib.util.find_spec("torch")
     if torch is None or torch.origin is None:
         sys.exit(f"error: {sys.executable} has no PyTorch; run this with a Python that has")
-    shutil.unpack_archive(BUNDLE / "onednn.tar.gz", unpacked)
-    folders = [BUNDLE / "lib", unpacked, Path(torch.origin).parent / "lib"]
+    shutil.unpack_archive(BUNDLE / "libraries.tar.xz", unpacked)
+    folders = [unpacked, Path(torch.origin).parent / "lib"]
     folders += [lib for entry in sys.path for lib in sorted(Path(entry).glob("nvidia/*/lib"))]
     inherited = os.environ.get("LD_LIBRARY_PATH", "").split(":")
     os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, [*map(str, folders), *inherited]))
