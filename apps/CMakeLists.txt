@@ -18,7 +18,7 @@ target_link_libraries(lockstep_text
 
 # All of translation that needs no tensors.
 add_library(lockstep_nmt STATIC)
-lockstep_add_folders(lockstep_nmt nmt)
+lockstep_add_folders(lockstep_nmt nmt nmt/vocabulary)
 target_include_directories(lockstep_nmt SYSTEM
   PRIVATE "${SENTENCEPIECE_INCLUDE_DIR}" "${PROTOZERO_INCLUDE_DIR}")
 target_link_libraries(lockstep_nmt

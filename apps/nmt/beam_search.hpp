@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "apps/nmt/vocabulary.hpp"
+#include "apps/nmt/vocabulary/vocabulary.hpp"
 
 namespace lockstep::nmt {
 

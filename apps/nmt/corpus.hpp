@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "apps/nmt/vocabulary.hpp"
+#include "apps/nmt/vocabulary/vocabulary.hpp"
 #include "lockstep/bytes.hpp"
 
 namespace lockstep::nmt {

@@ -20,6 +20,10 @@ std::size_t spreading_stride(std::size_t size) {
 
 }  // namespace
 
+std::size_t WeightedCorpus::pairs_an_epoch() const {
+  return std::max(std::llround(weight * static_cast<double>(corpus.size())), 1LL);
+}
+
 CorpusBatches::CorpusBatches(std::span<const WeightedCorpus> corpora, std::size_t max_tokens,
                              std::optional<std::uint64_t> seed)
     : shares_(shares_of(corpora)),
@@ -45,10 +49,10 @@ std::vector<CorpusBatches::Share> CorpusBatches::shares_of(
     std::span<const WeightedCorpus> corpora) {
   std::vector<Share> shares;
   std::size_t first = 0;
-  for (const auto& [corpus, weight] : corpora) {
-    const std::size_t size = corpus.size();
-    const std::size_t count = std::max(std::llround(weight * static_cast<double>(size)), 1LL);
-    shares.push_back({&corpus, first, count, count % size == 0 ? 1 : spreading_stride(size)});
+  for (const WeightedCorpus& each : corpora) {
+    const std::size_t size = each.corpus.size();
+    const std::size_t count = each.pairs_an_epoch();
+    shares.push_back({&each.corpus, first, count, count % size == 0 ? 1 : spreading_stride(size)});
     first += count;
   }
   return shares;

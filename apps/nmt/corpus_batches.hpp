@@ -13,6 +13,8 @@ namespace lockstep::nmt {
 
 /// An epoch takes each pair `weight` times. What a fraction leaves out comes in later epochs.
 struct WeightedCorpus {
+  [[nodiscard]] std::size_t pairs_an_epoch() const;
+
   Corpus corpus;
   double weight = 1;
 };

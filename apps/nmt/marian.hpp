@@ -3,7 +3,7 @@
 #include <string>
 
 #include "apps/nmt/model_config.hpp"
-#include "apps/nmt/vocabulary.hpp"
+#include "apps/nmt/vocabulary/vocabulary.hpp"
 #include "lockstep/tensor.hpp"
 
 /// Between our config and tensors and those of Transformers' `MarianMTModel`. What we cannot
@@ -23,6 +23,7 @@ struct Config {
   Token eos = 0;
 };
 
+inline constexpr const char* embedding = "embedding";
 // Our names for the tensors of `ModelConfig::has_logit_bias` and `has_start`.
 inline constexpr const char* logit_bias = "logit_bias";
 inline constexpr const char* start = "start";

@@ -172,7 +172,7 @@ TensorMap export_weights(const ModelConfig& config, TensorMap ours) {
   const std::int64_t pad = config.vocabulary;
   TensorMap theirs;
   theirs[their_embedding] =
-      joined({state.take("embedding", {pad, config.width}), constant(start, config.width)},
+      joined({state.take(embedding, {pad, config.width}), constant(start, config.width)},
              {pad + 1, config.width});
   theirs[their_logit_bias] =
       joined({constant(logit_bias, pad), HostTensor::of<float>({pad_logit_bias})}, {1, pad + 1});
@@ -198,9 +198,9 @@ TensorMap import_weights(const ModelConfig& config, TensorMap theirs) {
     }
   };
   const std::int64_t pad = config.vocabulary;
-  const HostTensor embedding = state.take_embedding({pad + 1, config.width});
-  ours["embedding"] = part_of(embedding, 0, {pad, config.width});
-  keep_unless_zero(start, part_of(embedding, pad * config.width, {config.width}));
+  const HostTensor table = state.take_embedding({pad + 1, config.width});
+  ours[embedding] = part_of(table, 0, {pad, config.width});
+  keep_unless_zero(start, part_of(table, pad * config.width, {config.width}));
   if (const auto bias = state.take_if_there(their_logit_bias, {1, pad + 1})) {
     keep_unless_zero(logit_bias, part_of(*bias, 0, {pad}));
   }

@@ -34,6 +34,7 @@ void write_files(const fs::path& directory, const Blueprint& blueprint,
                            {"suppress_tokens", {pad}},      {"max_length", max_positions}};
   const json tokenizer = {{"tokenizer_class", "MarianTokenizer"},
                           {"model_max_length", max_positions},
+                          {"split_special_tokens", true},
                           {"eos_token", vocabulary.piece(eos)},
                           {"unk_token", vocabulary.piece(vocabulary.unknown())}};
   const std::map<std::string, std::string> texts{

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "apps/nmt/model_config.hpp"
-#include "apps/nmt/vocabulary.hpp"
+#include "apps/nmt/vocabulary/vocabulary.hpp"
 #include "lockstep/tensor.hpp"
 
 /// A model on disk, in the layout of Transformers' `MarianMTModel`.

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "apps/nmt/beam_search.hpp"
-#include "apps/nmt/vocabulary.hpp"
+#include "apps/nmt/vocabulary/vocabulary.hpp"
 #include "lockstep/model.hpp"
 
 namespace lockstep::nmt {

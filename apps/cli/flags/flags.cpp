@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <cxxopts.hpp>
 #include <filesystem>
+#include <sstream>
 #include <utility>
 
 #include "apps/cli/flags/suggestion.hpp"
@@ -137,6 +138,17 @@ Flag<Words> Flags::files(const std::string& name, const std::string& help, FlagR
   declare({name, "FILE...", {}, std::move(rules)}, help);
   return bind<Words>({}, [name](const std::string& given, Words& values) {
     return values.emplace_back(checked_text(name, given));
+  });
+}
+
+Flag<Words> Flags::words(const std::string& name, const std::string& help, FlagRules rules) {
+  declare({name, "WORD...", {}, std::move(rules)}, help);
+  return bind<Words>({}, [name](const std::string& given, Words& values) {
+    std::istringstream list(checked_text(name, given));
+    for (std::string word; std::getline(list, word, ',');) {
+      if (!word.empty()) values.push_back(word);
+    }
+    return given;
   });
 }
 

@@ -96,6 +96,8 @@ class Flags {
                          FlagRules rules = {});
   Flag<bool> toggle(const std::string& name, const std::string& help, FlagRules rules = {});
   Flag<Words> files(const std::string& name, const std::string& help, FlagRules rules = {});
+  /// Commas part its words too.
+  Flag<Words> words(const std::string& name, const std::string& help, FlagRules rules = {});
   Flag<std::vector<double>> numbers(const std::string& name, const Bounds& bounds,
                                     const std::string& help);
 

@@ -4,6 +4,8 @@
 
 #include <filesystem>
 
+#include "apps/nmt/vocabulary/vocabulary.hpp"
+
 namespace lockstep::cli {
 namespace {
 
@@ -54,6 +56,10 @@ void check_training(const TrainFlags& o) {
             o.spm_model);
   refuse_if(o.vocab_size.given() && o.spm_model.given(),
             "--vocab-size and --spm-model exclude each other; the model has its own size");
+  only_with(o.learns_vocabulary(), "with --init-from or --spm-model", o.character_coverage);
+  refuse_if(*o.extend_vocab && o.learns_vocabulary(),
+            "--extend-vocab has no effect without --init-from or --spm-model");
+  std::ranges::for_each(*o.user_symbols, nmt::require_usable_symbol);
   refuse_if((o.fp16_init_scale.given() || o.fp16_scale_window.given()) &&
                 *o.numerics.precision != Precision::fp16,
             "only --precision fp16 has a loss scale");

@@ -49,17 +49,10 @@ class TrainFlags {
 
   Flag<std::string> init_from = flags.section("Model").text(
       "init-from", "DIR", "", "Fine-tune this model, of ours or in Transformers' Marian layout",
-      {.displaces = {"arch", "vocab-size", "spm-model"}});
+      {.displaces = {"arch", "vocab-size", "character-coverage", "spm-model"}});
   Flag<std::string> arch =
       flags.choice("arch", "tiny", {"tiny", "small", "base", "big"}, "The Transformer's size",
                    {.recorded_if = [this] { return init_from->empty(); }});
-  Flag<int> vocab_size = flags.number(
-      "vocab-size", 8000, Bounds::between(4, 1'000'000),
-      "The most BPE pieces to learn, for both languages together",
-      {.recorded_if = [this] { return learns_vocabulary(); }, .displaces = {"spm-model"}});
-  Flag<std::string> spm_model =
-      flags.text("spm-model", "FILE", "", "A SentencePiece model to use instead",
-                 {.displaces = {"vocab-size"}});
   Flag<double> dropout = flags.number("dropout", 0.1, fraction_,
                                       "On embeddings and sublayer outputs", always_recorded());
   Flag<double> attention_dropout = flags.number("attention-dropout", 0.0, fraction_,
@@ -69,6 +62,27 @@ class TrainFlags {
   Flag<double> label_smoothing =
       flags.number("label-smoothing", 0.1, fraction_,
                    "The probability that is spread over all pieces", always_recorded());
+
+  Flag<int> vocab_size = flags.section("Vocabulary")
+                             .number("vocab-size", 8000, Bounds::between(4, 1'000'000),
+                                     "The most BPE pieces to learn, for both languages together",
+                                     {.recorded_if = [this] { return learns_vocabulary(); },
+                                      .displaces = {"spm-model"}});
+  Flag<double> character_coverage = flags.number(
+      "character-coverage", 1.0, {[](double x) { return x > 0 && x <= 1; }, "above 0 and up to 1"},
+      "The share of the text whose characters get pieces; the rarest go as bytes",
+      {.recorded = true});
+  Flag<Words> user_symbols = flags.words(
+      "user-symbols", "Text that is always one piece, such as '>>cs<<'", {.recorded = true});
+  Flag<std::string> spm_model =
+      flags.text("spm-model", "FILE", "", "A SentencePiece model to use instead of learning one",
+                 {.displaces = {"vocab-size", "character-coverage"}});
+  Flag<bool> extend_vocab = flags.toggle(
+      "extend-vocab", "Add the pieces that the vocabulary of --init-from or --spm-model lacks",
+      {.recorded = true});
+  Flag<double> max_unknown =
+      flags.number("max-unknown", 0.01, Bounds::between(0, 1),
+                   "Refuse a corpus if a larger share of a side's tokens is unknown");
 
   NumericsFlags numerics{flags.section("Numerics")};
   Flag<Reduction> reduction = flags.choice_of<Reduction>(

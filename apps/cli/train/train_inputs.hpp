@@ -8,6 +8,7 @@
 #include "apps/cli/train/train_options.hpp"
 #include "apps/nmt/corpus_batches.hpp"
 #include "apps/nmt/model_directory.hpp"
+#include "apps/text/lines.hpp"
 
 namespace lockstep::cli {
 

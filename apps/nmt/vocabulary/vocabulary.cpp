@@ -1,13 +1,13 @@
-#include "apps/nmt/vocabulary.hpp"
+#include "apps/nmt/vocabulary/vocabulary.hpp"
 
 #include <fmt/format.h>
 #include <sentencepiece_processor.h>
-#include <sentencepiece_trainer.h>
 #include <xxhash.h>
 
 #include <algorithm>
-#include <set>
-#include <unordered_map>
+#include <cstdlib>
+#include <functional>
+#include <iterator>
 
 #include "apps/text/unicode.hpp"
 #include "lockstep/error.hpp"
@@ -16,58 +16,39 @@
 namespace lockstep::nmt {
 namespace {
 
-/// SentencePiece passes over longer lines.
-constexpr std::size_t max_line_bytes = 4192;
+constexpr std::string_view mark_of_space = "\u2581";
 
-/// Such as ">>deu<<", which names the language to translate into. Empty if `line` begins with none.
-std::string_view tag_of(std::string_view line) {
+/// What Marian's tokenizer cuts off the start of a line, and looks up whole.
+std::string_view marked_start(std::string_view line) {
   const std::size_t end = line.starts_with(">>") ? line.find("<<") : std::string_view::npos;
   return end == std::string_view::npos ? "" : line.substr(0, end + 2);
 }
 
-/// With commas between. Marian's tokenizer cuts a tag off whole, so each must be a piece.
-std::string tags_in(const text::Document& source) {
-  constexpr std::string_view letters =
-      "<>_-0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-  std::set<std::string_view> tags;
-  for (const std::string& line : source.lines) {
-    const std::string_view tag = tag_of(line);
-    if (!tag.empty() && tag.find_first_not_of(letters) == std::string_view::npos) tags.insert(tag);
-  }
-  return fmt::to_string(fmt::join(tags, ","));
-}
-
-/// The lines of both sides.
-class Sample final : public sentencepiece::SentenceIterator {
- public:
-  Sample(const text::Document& source, const text::Document& target) {
-    for (const text::Document* side : {&source, &target}) {
-      for (const std::string& line : side->lines) {
-        if (line.size() <= max_line_bytes) lines_.push_back(&line);
-      }
-    }
-  }
-
-  [[nodiscard]] bool done() const override { return next_ == lines_.size(); }
-  void Next() override { ++next_; }
-  [[nodiscard]] const std::string& value() const override { return *lines_[next_]; }
-  [[nodiscard]] sentencepiece::util::Status status() const override { return {}; }
-
- private:
-  std::vector<const std::string*> lines_;
-  std::size_t next_ = 0;
-};
-
-/// SentencePiece's messages start with a source line and a condition, and end with its own flags.
-std::string plain_message(const sentencepiece::util::Status& status) {
-  std::string message = status.error_message();
-  if (const auto end = message.rfind("] "); end != std::string::npos && end + 2 < message.size()) {
-    return message.substr(end + 2, message.find(" Increase vocab_size") - (end + 2));
-  }
-  return "the text has no words";
+/// Such as "<0x0A>".
+bool is_byte_piece(std::string_view piece) {
+  return piece.size() == 6 && piece.starts_with("<0x") && piece.ends_with('>');
 }
 
 }  // namespace
+
+std::string_view language_tag(std::string_view line) {
+  constexpr std::string_view letters =
+      "<>_-0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  const std::string_view tag = marked_start(line);
+  return tag.find_first_not_of(letters) == std::string_view::npos ? tag : "";
+}
+
+void require_usable_symbol(const std::string& symbol) {
+  if (symbol == "</s>" || symbol == "<unk>" || symbol == "<pad>" || is_byte_piece(symbol)) {
+    throw UsageError(fmt::format("--user-symbols: '{}' is the name of a special piece", symbol));
+  }
+  if (text::clean(symbol) != symbol || symbol.find(' ') != std::string::npos ||
+      symbol.find(mark_of_space) != std::string::npos) {
+    throw UsageError(fmt::format(
+        "--user-symbols: '{}' must be UTF-8 with composed accents, and without spaces or '{}'",
+        symbol, mark_of_space));
+  }
+}
 
 struct Vocabulary::Tokenizer {
   Tokenizer(std::string model, std::string model_name)
@@ -89,32 +70,34 @@ struct Vocabulary::Tokenizer {
     return all;
   }
 
+  /// Unknown text comes back from `EncodeAsPieces` as it is, and may spell a special piece.
+  [[nodiscard]] bool knows(const std::string& text) const {
+    const int id = processor.PieceToId(text);
+    return !processor.IsUnknown(id) && !processor.IsControl(id);
+  }
+
+  [[nodiscard]] std::shared_ptr<const Tokenizer> with(Pieces more, PieceKind kind) const {
+    std::erase_if(more, [&](const std::string& text) {
+      // A plain piece of several characters is the other side's, which only the table lacked.
+      return !processor.IsUnknown(processor.PieceToId(text)) ||
+             (kind == PieceKind::plain && text::decode(text).size() > 1);
+    });
+    float rarest = 0;
+    for (int id = 0; id < processor.GetPieceSize(); ++id) {
+      rarest = std::min(rarest, processor.GetScore(id));
+    }
+    std::string model = serialized;
+    add_pieces(model, more, kind, rarest);
+    return std::make_shared<Tokenizer>(std::move(model), name);
+  }
+
   std::string serialized;
   std::string name;
   sentencepiece::SentencePieceProcessor processor;
 };
 
-Vocabulary Vocabulary::train(const text::Document& source, const text::Document& target, int size) {
-  Sample sample(source, target);
-  std::string model;
-  std::unordered_map<std::string, std::string> settings{{"model_type", "bpe"},
-                                                        {"vocab_size", std::to_string(size)},
-                                                        {"hard_vocab_limit", "false"},
-                                                        {"character_coverage", "1"},
-                                                        // Marian's ids.
-                                                        {"eos_id", "0"},
-                                                        {"unk_id", "1"},
-                                                        {"bos_id", "-1"},
-                                                        {"num_threads", "1"},
-                                                        {"minloglevel", "2"}};
-  if (const std::string tags = tags_in(source); !tags.empty())
-    settings["user_defined_symbols"] = tags;
-  const auto status = sentencepiece::SentencePieceTrainer::Train(settings, &sample, &model);
-  if (!status.ok()) {
-    throw UsageError(fmt::format("cannot learn a vocabulary of --vocab-size {} from {} and {}: {}",
-                                 size, source.name, target.name, plain_message(status)));
-  }
-  return Vocabulary(std::make_shared<Tokenizer>(std::move(model), "the new vocabulary"));
+Vocabulary Vocabulary::parse(std::string model, std::string name) {
+  return Vocabulary(std::make_shared<Tokenizer>(std::move(model), std::move(name)));
 }
 
 Vocabulary Vocabulary::load(const std::filesystem::path& path) {
@@ -145,6 +128,8 @@ Vocabulary::Vocabulary(Tokenizers tokenizers, std::vector<std::string> pieces, T
   unknown_ = tokens_[unknown];
 }
 
+bool Vocabulary::is_byte(Token token) const { return is_byte_piece(piece(token)); }
+
 const std::string& Vocabulary::serialized(Side side) const { return tokenizer(side).serialized; }
 
 const Vocabulary::Tokenizer& Vocabulary::tokenizer(Side side) const {
@@ -161,29 +146,64 @@ std::string Vocabulary::fingerprint() const {
 
 Tokens Vocabulary::encode(Side side, std::string_view line) const {
   Tokens tokens;
-  if (const std::string tag(tag_of(line)); tokens_.contains(tag)) {
+  if (const std::string tag(marked_start(line)); contains(tag)) {
     tokens.push_back(tokens_.at(tag));
     line.remove_prefix(tag.size());
   }
-  for (const std::string& text : tokenizer(side).processor.EncodeAsPieces(line)) {
+  const Tokenizer& model = tokenizer(side);
+  for (const std::string& text : model.processor.EncodeAsPieces(line)) {
     const auto found = tokens_.find(text);
-    tokens.push_back(found == tokens_.end() ? unknown() : found->second);
+    // The other side may have a piece for what this one does not know, but "</s>" is no such piece.
+    const bool is_piece =
+        found != tokens_.end() && (text.size() == 1 || !text.starts_with('<') || model.knows(text));
+    tokens.push_back(is_piece ? found->second : unknown());
   }
   return tokens;
 }
 
 std::string Vocabulary::decode(const Tokens& tokens) const {
+  const sentencepiece::SentencePieceProcessor& target = tokenizer(Side::target).processor;
   std::vector<std::string> pieces;
   pieces.reserve(tokens.size());
-  for (const Token token : tokens) pieces.push_back(piece(token));
-  std::string line = tokenizer(Side::target).processor.DecodePieces(pieces);
-  // A piece that only the source's model has keeps its mark for a space.
-  constexpr std::string_view mark = "\u2581";
-  for (auto at = line.find(mark); at != std::string::npos; at = line.find(mark, at)) {
-    line.replace(at, mark.size(), " ");
+  for (const Token token : tokens) {
+    std::string& text = pieces.emplace_back(piece(token));
+    // A piece that only the source's model has would keep its mark for a space.
+    if (!target.IsUnknown(target.PieceToId(text))) continue;
+    for (std::size_t at = 0; (at = text.find(mark_of_space, at)) != std::string::npos;) {
+      text.replace(at, mark_of_space.size(), " ");
+    }
   }
   // A model with byte pieces can spell a tab or the end of a line.
-  return text::clean(line).value_or("");
+  return text::clean(target.DecodePieces(pieces)).value_or("");
+}
+
+void Vocabulary::find_missing(Side side, std::string_view line, Pieces& missing) const {
+  if (const std::string tag(marked_start(line)); contains(tag)) line.remove_prefix(tag.size());
+  const Tokenizer& model = tokenizer(side);
+  std::string unspelled;
+  for (const std::string& text : model.processor.EncodeAsPieces(line)) {
+    if (!model.knows(text)) {
+      unspelled += text;
+    } else if (is_byte_piece(text)) {
+      unspelled += static_cast<char>(std::strtol(&text[3], nullptr, 16));
+    } else if (!contains(text)) {
+      missing.insert(text);
+    }
+  }
+  for (const char32_t character : text::decode(unspelled)) {
+    std::string text;
+    text::append(text, character);
+    missing.insert(std::move(text));
+  }
+}
+
+Vocabulary Vocabulary::extended(const Pieces& more, PieceKind kind) const {
+  std::vector<std::string> pieces = pieces_;
+  std::ranges::remove_copy_if(more, std::back_inserter(pieces),
+                              std::bind_front(&Vocabulary::contains, this));
+  return {{tokenizers_[0]->with(more, kind), tokenizers_[1]->with(more, kind)},
+          std::move(pieces),
+          eos_};
 }
 
 }  // namespace lockstep::nmt

@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "apps/text/lines.hpp"
+#include "apps/nmt/vocabulary/model_file.hpp"
 
 namespace lockstep::nmt {
 
@@ -18,16 +18,20 @@ using Tokens = std::vector<Token>;
 
 enum class Side : std::uint8_t { source, target };
 
+/// The tag at the start of a line, such as ">>deu<<", which names the language to translate into.
+/// It has only ASCII letters, digits, "_" and "-" between its marks. Empty if there is none.
+std::string_view language_tag(std::string_view line);
+
+/// Throws `UsageError` for a symbol that no piece can spell, or that is a special piece.
+void require_usable_symbol(const std::string& symbol);
+
 /// A SentencePiece model for each side, which splits its text, and one table that numbers the
 /// pieces of both. Copies share the models.
 class Vocabulary {
  public:
-  /// Learns at most `size` BPE pieces for both sides. The same text always gives the same model.
-  /// Throws `UsageError` if `size` does not even hold the characters.
-  static Vocabulary train(const text::Document& source, const text::Document& target, int size);
-
-  /// One model for both sides, with its own numbers. Throws `UsageError` if the file is no
+  /// One model for both sides, with its own numbers. Both throw `UsageError` if it is no
   /// SentencePiece model with an end-of-sentence piece.
+  static Vocabulary parse(std::string model, std::string name);
   static Vocabulary load(const std::filesystem::path& path);
 
   /// As Marian has it. Throws `UsageError` if a file is no SentencePiece model, or `pieces` lacks
@@ -39,6 +43,9 @@ class Vocabulary {
   [[nodiscard]] Token eos() const { return eos_; }
   [[nodiscard]] Token unknown() const { return unknown_; }
   [[nodiscard]] const std::string& piece(Token token) const { return pieces_.at(token); }
+  [[nodiscard]] bool contains(const std::string& piece) const { return tokens_.contains(piece); }
+  /// Whether it stands for one byte of a character that has no piece.
+  [[nodiscard]] bool is_byte(Token token) const;
 
   /// The contents of a model file.
   [[nodiscard]] const std::string& serialized(Side side) const;
@@ -50,6 +57,11 @@ class Vocabulary {
   [[nodiscard]] Tokens encode(Side side, std::string_view line) const;
   /// One clean line of the target side.
   [[nodiscard]] std::string decode(const Tokens& tokens) const;
+
+  /// Adds to `missing` what would let `encode` do without unknown tokens and bytes.
+  void find_missing(Side side, std::string_view line, Pieces& missing) const;
+  /// A copy that has these too. Every token keeps its number.
+  [[nodiscard]] Vocabulary extended(const Pieces& more, PieceKind kind) const;
 
  private:
   struct Tokenizer;

@@ -31,7 +31,7 @@ def test_tab_separated_pairs_and_several_corpora_train_as_one_pair_of_files(corp
         (tmp_path / f"b.{language}").write_text("\n".join(lines[20:50]))
     table = "".join(f"{en}\t{de}\t\r\n" for en, de in zip(*sides, strict=True)).splitlines(True)
     brief = ["--spm-model", RELEASED / "model/source.spm", "--max-updates", 2, "--replicas", 1]
-    brief += ["--batches-per-update", 1, "--max-tokens", 200]
+    brief += ["--extend-vocab", "--batches-per-update", 1, "--max-tokens", 200]
     parts = ["--source", tmp_path / "a.en", tmp_path / "b.en", "--tsv", "-"]
     parts += ["--target", tmp_path / "a.de", "--target", tmp_path / "b.de"]
     lockstep(*training(corpus, tmp_path / "whole", *brief))
@@ -45,7 +45,9 @@ def test_weights_say_how_often_an_epoch_takes_each_corpus(tmp_path):
     table.write_text("The dog\tDer Hund\n" * 8)
     flags = ["--init-from", RELEASED / "model", "--tsv", table, table, "--valid-tsv", table]
     flags = ["train", *flags, "--devices", "cpu", "--out", tmp_path, "--max-epochs", 1]
-    lockstep(*flags, "--weights", 3, 0.25)
+    summary = lockstep(*flags, "--weights", 3, 0.25)[1]
+    assert "weight 3, for 92.3% of an epoch" in summary
+    assert "weight 0.25, for 7.69% of an epoch" in summary
     assert sum(event["sentences"] for event in events(tmp_path, "update")) == 26
     assert events(tmp_path, "validation")[0]["sentences"] == 8
     assert "corpora.2.weight was '0.25'" in lockstep(*flags, "--weights", 3, 0.5, code=2)[1]

@@ -162,6 +162,50 @@ def test_fine_tunes_such_a_model_across_a_stop_for_all_three(tmp_path):
     assert "would replace" in lockstep(*arguments, "--init-from", tmp_path / "run/best", code=2)[1]
 
 
+def test_an_extended_model_learns_a_new_language_for_all_three(tmp_path):
+    folder = write_foreign_model(
+        tmp_path / "foreign", activation_function="swish", scale_embedding=True, init_std=0.05
+    )
+    sources = [f">>ces<< {line}" for line in SOURCES[:3]]
+    targets = ["Medvěd jí med.", "Dvanáct medvědů spí.", "Ulice je dlouhá."]
+    flags = [
+        "--extend-vocab",
+        "--lr",
+        0.01,
+        "--dropout",
+        0,
+        "--max-tokens",
+        1024,
+        "--valid-beam",
+        0,
+    ]
+    for side, lines in [("source", sources), ("target", targets)]:
+        (tmp_path / side).write_text("\n".join(lines))
+        flags += [f"--{side}", tmp_path / side]
+    arguments = fine_tuning(tmp_path / "run", *flags, model=folder)
+    lockstep(*arguments, "--max-updates", 2)
+    assert "resuming" in lockstep(*arguments, "--max-updates", 100)[1]
+    assert expect_the_same_translations(tmp_path / "run/model", sources, tmp_path) == targets
+
+
+def test_bytes_and_text_that_looks_special_are_the_same_in_all_three(tmp_path):
+    sources = ["one </s> <pad>", "two\xa0m² 🦊", "three <unk>"]
+    targets = ["你好，10⁶ ทำ", "<s>alt</s> ▅ <unk>", "می\u200cرود ½"]  # noqa: RUF001
+    flags = ["--out", tmp_path / "run", "--devices", "cpu", "--character-coverage", 0.8]
+    flags += ["--max-updates", 60, "--warmup-updates", 10, "--lr", 0.002, "--dropout", 0]
+    for side, lines in [("source", sources), ("target", targets)]:
+        (tmp_path / side).write_text("\n".join(lines))
+        flags += [f"--{side}", tmp_path / side]
+    assert "byte tokens" in lockstep("train", *flags, "--batches-per-update", 1)[1]
+    model = tmp_path / "run/model"
+    assert expect_the_same_translations(model, sources, tmp_path) == targets
+    flags = ["--model", model, "--input", tmp_path / "source", "--score-reference", "-"]
+    output = lockstep("translate", *flags, text="\n".join(targets[::-1]))[0]
+    expected = -losses_of(*load(model), sources, targets[::-1])[0].sum(1)
+    ours = [float(line.split("\t")[2]) for line in output.splitlines()]
+    assert ours == pytest.approx(expected.tolist(), rel=1e-4)
+
+
 def test_a_learned_vocabulary_keeps_language_tags_for_transformers(tmp_path):
     sources = [
         f">>{tag}<< {line}" for tag, line in zip(["deu", "gsw_CH"] * 3, SOURCES, strict=True)

@@ -1,4 +1,5 @@
 #include "apps/nmt/corpus_cache.hpp"
+#include "apps/nmt/vocabulary/learning.hpp"
 #include "lockstep/files.hpp"
 #include "tests/support/helpers.hpp"
 
@@ -11,7 +12,7 @@ class CorpusCache : public testing::Test {
  protected:
   static nmt::Vocabulary learn(const std::string& line) {
     const text::Document text{"text", {line}};
-    return nmt::Vocabulary::train(text, text, 40);
+    return nmt::learn_vocabulary({text, text}, {.size = 40});
   }
 
   nmt::ParallelText text_of(const std::string& source, const std::string& target) {

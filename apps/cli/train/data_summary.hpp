@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "apps/cli/train/starting_model.hpp"
+#include "apps/nmt/corpus_batches.hpp"
+
+namespace lockstep::cli {
+
+/// Tells the user what a run will train on, and how well its vocabulary holds that. Where too much
+/// is unknown, it throws `UsageError` for a new run, and only warns one that resumes.
+class DataSummary {
+ public:
+  /// Both must outlive it.
+  DataSummary(const TrainFlags& options, const nmt::Vocabulary& vocabulary);
+
+  void training(const std::vector<nmt::ParallelText>& texts,
+                const std::vector<nmt::WeightedCorpus>& corpora, int max_length) const;
+  void tags(const TagCounts& tags, const std::vector<nmt::ParallelText>& texts) const;
+  void validation(const nmt::ParallelText& text, const nmt::Corpus& corpus) const;
+
+ private:
+  void report_unknown(const std::string& problem, double share) const;
+
+  const TrainFlags& options_;
+  const nmt::Vocabulary& vocabulary_;
+  bool resumes_;
+};
+
+}  // namespace lockstep::cli

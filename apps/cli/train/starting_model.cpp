@@ -1,0 +1,127 @@
+#include "apps/cli/train/starting_model.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "apps/cli/train/train_options.hpp"
+#include "apps/nmt/vocabulary/extension.hpp"
+#include "apps/nmt/vocabulary/learning.hpp"
+#include "lockstep/lockstep.hpp"
+
+namespace lockstep::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Corpora = std::vector<nmt::ParallelText>;
+
+/// More text than this hardly changes the pieces, but costs time and memory.
+constexpr std::size_t pairs_for_vocabulary = 1'000'000;
+
+/// From each corpus in proportion to its size.
+std::array<text::Document, 2> sample_of(const Corpora& corpora) {
+  std::size_t pairs = 0;
+  for (const nmt::ParallelText& text : corpora) pairs += text.size();
+  std::array<text::Document, 2> all;
+  for (const nmt::ParallelText& text : corpora) {
+    auto sides = text.sample(std::max<std::size_t>(pairs_for_vocabulary * text.size() / pairs, 1));
+    for (const int side : {0, 1}) {
+      all[side].name += (all[side].name.empty() ? "" : ", ") + sides[side].name;
+      std::ranges::move(sides[side].lines, std::back_inserter(all[side].lines));
+    }
+  }
+  return all;
+}
+
+/// A run learns its vocabulary once, and keeps it for when it resumes.
+nmt::Vocabulary learned_vocabulary(const TrainFlags& options, const Corpora& corpora,
+                                   const nmt::Pieces& symbols) {
+  const fs::path run = *options.out;
+  const fs::path kept = run / "vocabulary.spm";
+  const bool resumes = !Trainer::checkpoints_in(run).empty();
+  // Another release would learn other pieces from the same text.
+  for (const fs::path& copy : {kept, run / "blueprint" / "source.spm"}) {
+    if (resumes && fs::exists(copy)) return nmt::Vocabulary::load(copy);
+  }
+  nmt::Vocabulary vocabulary = nmt::learn_vocabulary(
+      sample_of(corpora), {*options.vocab_size, *options.character_coverage, symbols});
+  // With a checkpoint there, it is not yet known whether this is the run's own vocabulary.
+  if (!resumes) write_file(kept, bytes_of(vocabulary.serialized(nmt::Side::source)));
+  if (!vocabulary.contains("<0x00>")) {
+    fmt::print(stderr,
+               "note: characters that the corpus lacks will be unknown; byte pieces need a "
+               "--vocab-size of {}\n",
+               nmt::least_size_for_bytes + symbols.size());
+  }
+  return vocabulary;
+}
+
+nmt::TrainedModel new_model(const TrainFlags& options, nmt::Vocabulary vocabulary) {
+  nmt::TrainedModel model{{nmt::ModelConfig::architecture(*options.arch), std::move(vocabulary)}};
+  model.config.vocabulary = model.vocabulary.size();
+  fmt::print(stderr, "{} model with {} pieces\n", *options.arch,
+             text::with_commas(model.vocabulary.size()));
+  return model;
+}
+
+nmt::TrainedModel given_model(const TrainFlags& options) {
+  for (const char* name : {"model", "best"}) {
+    std::error_code absent;
+    if (fs::equivalent(*options.init_from, fs::path(*options.out) / name, absent)) {
+      throw UsageError(fmt::format("this run would replace --init-from {}; give another --out",
+                                   *options.init_from));
+    }
+  }
+  nmt::TrainedModel model = nmt::read_model(*options.init_from);
+  fmt::print(stderr, "fine-tuning {}, with {} pieces\n", *options.init_from,
+             text::with_commas(model.vocabulary.size()));
+  if (model.config.has_start) {
+    fmt::print(stderr,
+               "warning: its embedding of <pad> is not zero, so CTranslate2 will translate "
+               "otherwise than Lockstep and Transformers do\n");
+  }
+  return model;
+}
+
+void extend(nmt::TrainedModel& model, const Corpora& corpora, const nmt::Pieces& symbols) {
+  const int before = model.vocabulary.size();
+  nmt::extend_vocabulary(model, corpora, symbols);
+  constexpr int most_shown = 12;
+  const int added = model.vocabulary.size() - before;
+  std::string shown;
+  for (int i = 0; i < std::min(added, most_shown); ++i) {
+    shown += (i == 0 ? ": " : " ") + model.vocabulary.piece(before + i);
+  }
+  fmt::print(stderr, "pieces added to the vocabulary: {}{}{}\n", text::with_commas(added), shown,
+             added > most_shown ? " ..." : "");
+}
+
+void require_symbols(const TrainFlags& options, const nmt::Vocabulary& vocabulary) {
+  for (const std::string& symbol : *options.user_symbols) {
+    if (vocabulary.contains(symbol)) continue;
+    throw UsageError(fmt::format(
+        "the given vocabulary lacks '{}' of --user-symbols; --extend-vocab adds it", symbol));
+  }
+}
+
+}  // namespace
+
+nmt::TrainedModel starting_model(const TrainFlags& options, const Corpora& corpora,
+                                 const TagCounts& tags) {
+  // Marian's tokenizer cuts a tag off whole, so each must be a piece.
+  nmt::Pieces symbols(options.user_symbols->begin(), options.user_symbols->end());
+  for (const auto& [tag, lines] : tags) symbols.insert(tag);
+
+  nmt::TrainedModel model = options.learns_vocabulary()
+                                ? new_model(options, learned_vocabulary(options, corpora, symbols))
+                            : options.init_from->empty()
+                                ? new_model(options, nmt::Vocabulary::load(*options.spm_model))
+                                : given_model(options);
+  if (*options.extend_vocab) extend(model, corpora, symbols);
+  if (!options.learns_vocabulary()) require_symbols(options, model.vocabulary);
+  model.config = training_config(options, model.config);
+  return model;
+}
+
+}  // namespace lockstep::cli

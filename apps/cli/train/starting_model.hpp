@@ -1,0 +1,21 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "apps/cli/train/train_flags.hpp"
+#include "apps/nmt/model_directory.hpp"
+#include "apps/nmt/parallel_text.hpp"
+
+namespace lockstep::cli {
+
+/// How many source lines begin with each language tag.
+using TagCounts = std::map<std::string, std::size_t>;
+
+/// The model that a run begins with: a new one, which has no weights yet, or that of `--init-from`.
+/// The run directory must be taken first, since a learned vocabulary is kept there.
+nmt::TrainedModel starting_model(const TrainFlags& options,
+                                 const std::vector<nmt::ParallelText>& corpora,
+                                 const TagCounts& tags);
+
+}  // namespace lockstep::cli
