@@ -21,8 +21,12 @@ install(TARGETS lockstep lockstep_replica lockstep_futures EXPORT lockstep-core
         INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(EXPORT lockstep-core NAMESPACE lockstep:: DESTINATION "${package_folder}")
 install(DIRECTORY include/lockstep TYPE INCLUDE)
-install(FILES LICENSE README.md TYPE DOC)
-install(DIRECTORY docs TYPE DOC)
+
+# The pages keep their places in the repository, and so does all that they link to.
+install(FILES CONTRIBUTING.md LICENSE README.md TYPE DOC COMPONENT docs)
+install(DIRECTORY docs TYPE DOC COMPONENT docs)
+install(DIRECTORY apps/examples DESTINATION "${CMAKE_INSTALL_DOCDIR}/apps" COMPONENT docs
+        FILES_MATCHING PATTERN "*.[ch]pp")
 
 if(LOCKSTEP_TORCH)
   string(REGEX MATCH "^[0-9]+\\.[0-9]+" libtorch_release "${LibTorch_VERSION}")

@@ -104,6 +104,15 @@ def test_the_page_refers_only_to_what_exists(page, find):
         pytest.fail(report, pytrace=False)
 
 
+def test_the_installed_pages_link_only_to_what_is_installed(tmp_path):
+    install = ["cmake", "--install", ROOT / "build", "--component", "docs", "--prefix", tmp_path]
+    subprocess.run(install, check=True, capture_output=True)
+    pages = list(tmp_path.rglob("*.md"))
+    assert {page.name for page in pages} == {page.name for page in PAGES}
+    for page in pages:
+        assert not list(broken_links(page, prose_of(page.read_text()))), page
+
+
 @pytest.mark.parametrize(
     ("find", "right", "wrong"),
     [
