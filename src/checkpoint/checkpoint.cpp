@@ -70,6 +70,23 @@ TensorMap read_tensors(const fs::path& directory, const json& manifest, const st
   return from_safetensors(file);
 }
 
+/// A run's other directories are easily taken for a checkpoint.
+void refuse_other_directory(const fs::path& directory) {
+  std::error_code absent;
+  if (!fs::is_directory(directory, absent) || fs::exists(directory / manifest_file, absent)) return;
+  const bool is_list = (directory / "").parent_path().filename() == "checkpoints";
+  const fs::path list = (is_list ? directory : directory / "checkpoints") / "";
+  if (fs::is_directory(list, absent)) {
+    throw UsageError(fmt::format("{} is not a checkpoint; give one of the directories in {}",
+                                 directory.string(), list.string()));
+  }
+  // A checkpoint that has lost its files looks the same, and a run must be able to pass over that.
+  if (!fs::exists(directory / optimizer_file, absent) && !absent) {
+    throw DamagedCheckpoint(fmt::format("{} is not a checkpoint: it has neither {} nor {}",
+                                        directory.string(), manifest_file, optimizer_file));
+  }
+}
+
 void require_text(const std::string& name, const Properties& section) {
   try {
     std::ignore = json{{name, section}}.dump();
@@ -111,6 +128,7 @@ void write_checkpoint(const fs::path& directory, const Checkpoint& checkpoint) {
 }
 
 Checkpoint read_checkpoint(const fs::path& directory) {
+  refuse_other_directory(directory);
   try {
     const json manifest = read_manifest(directory / manifest_file);
     Checkpoint checkpoint;

@@ -83,6 +83,19 @@ TEST(Checkpoint, NamesADamagedFile) {
               fails_with<UsageError>("manifest.json is damaged"));
 }
 
+TEST(Checkpoint, IsToldFromTheOtherDirectoriesOfARun) {
+  const TemporaryDirectory folder;
+  write_checkpoint(folder / "run/checkpoints/update-00000001", example());
+  write_directory(folder / "run/model", {{"model.safetensors", {}}});
+  const std::string list = folder / "run/checkpoints/";
+  for (const char* name : {"run", "run/", "run/checkpoints", "run/checkpoints/"}) {
+    EXPECT_THAT([&] { read_checkpoint(folder / name); },
+                fails_with<UsageError>("is not a checkpoint", "directories in " + list));
+  }
+  EXPECT_THAT([&] { read_checkpoint(folder / "run/model"); },
+              fails_with<UsageError>("run/model is not a checkpoint"));
+}
+
 TEST(Checkpoint, RefusesANewerFormat) {
   EXPECT_THAT(
       [] { read_edited("manifest.json", R"("format_version": 2)", R"("format_version": 3)"); },
