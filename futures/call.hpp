@@ -27,8 +27,8 @@ concept SingleCall = Call<T> && !CollectiveCall<T>;
 enum class FrameKind : std::uint32_t {  // NOLINT(performance-enum-size): leaves no padding.
   call,                                 ///< The call's name, then its fields.
   reply,                                ///< The call's reply.
-  failed,                               ///< The text of an exception.
-  fatal,                                ///< The same, from a worker that cannot go on.
+  failed,                               ///< Where an exception was thrown, a colon, and its text.
+  fatal,                                ///< Its text alone, from a worker that cannot go on.
   aborted,  ///< Nothing: the worker gave up because another one is lost.
   stalled,  ///< The rank of another worker, which this one has given up waiting for.
 };

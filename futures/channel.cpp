@@ -141,7 +141,7 @@ void Channel::deliver() {
   } else if (header_.kind == FrameKind::stalled) {
     call.reply.set_exception(errors_.gave_up(decode<int>(payload_)));
   } else {
-    call.reply.set_exception(errors_.failed(call.name, text_of(payload_)));
+    call.reply.set_exception(errors_.failed(text_of(payload_)));
   }
 }
 

@@ -25,8 +25,8 @@ class Channel {
  public:
   /// How the owner words a failure.
   struct Errors {
-    /// The worker answered `call` with an exception.
-    std::function<std::exception_ptr(std::string_view call, std::string_view message)> failed;
+    /// The worker answered with an exception, as in "forward: a bad batch".
+    std::function<std::exception_ptr(std::string_view failure)> failed;
     /// The worker gave up because another one is lost, or because `laggard` hangs.
     std::function<std::exception_ptr(std::optional<int> laggard)> gave_up;
     /// The worker is of no more use. `cause` is empty if its socket closed, and `call` if it was

@@ -3,9 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/asio/dispatch.hpp>
 #include <boost/asio/executor_work_guard.hpp>
-#include <boost/asio/post.hpp>
 #include <cstdlib>
+#include <future>
 #include <thread>
 
 #include "futures/abort_flag.hpp"
@@ -31,12 +32,14 @@ class IoThread {
 
   asio::io_context& io() { return io_; }
 
-  /// Runs `function` on the thread and waits for it.
+  [[nodiscard]] bool is_current() const { return thread_.get_id() == std::this_thread::get_id(); }
+
+  /// Runs `function` on the thread, which may be the caller's, and waits for it.
   template <class Function>
   void run(Function function) {
-    Promise<void> done;
-    Future<void> finished = done.future();
-    asio::post(io_, [&function, done = std::move(done)]() mutable { done.set_from(function); });
+    std::packaged_task<void()> task(std::move(function));
+    std::future<void> finished = task.get_future();
+    asio::dispatch(io_, [task = std::move(task)]() mutable { task(); });
     finished.get();
   }
 
@@ -84,6 +87,7 @@ class ProcessPool::Impl {
     for (const auto& process : processes_) process->wait_until(deadline);
   }
 
+  [[nodiscard]] bool is_on_own_thread() const { return thread_.is_current(); }
   [[nodiscard]] int size() const { return static_cast<int>(processes_.size()); }
   [[nodiscard]] int pid(int rank) const { return processes_.at(rank)->pid(); }
 
@@ -104,9 +108,9 @@ class ProcessPool::Impl {
   Channel::Errors errors_of(int rank, const std::string& who) {
     return {
         .failed =
-            [rank, who](std::string_view call, std::string_view message) {
+            [rank, who](std::string_view failure) {
               return std::make_exception_ptr(
-                  ReplicaError(rank, fmt::format("{} failed in {}: {}", who, call, message)));
+                  ReplicaError(rank, fmt::format("{} failed in {}", who, failure)));
             },
         .gave_up =
             [this](std::optional<int> laggard) {
@@ -150,7 +154,11 @@ ProcessPool::ProcessPool(const PoolOptions& options) {
   impl_->start(options);
 }
 
-ProcessPool::~ProcessPool() { impl_->shut_down(); }  // NOLINT(bugprone-exception-escape)
+ProcessPool::~ProcessPool() {  // NOLINT(bugprone-exception-escape)
+  impl_->shut_down();
+  // A continuation was the pool's last owner, and its thread cannot join itself.
+  if (impl_->is_on_own_thread()) std::thread([impl = std::move(impl_)] {}).detach();
+}
 
 int ProcessPool::size() const { return impl_->size(); }
 

@@ -7,6 +7,8 @@
 #include <boost/asio/local/stream_protocol.hpp>
 #include <boost/asio/read.hpp>
 #include <boost/asio/write.hpp>
+#include <boost/core/demangle.hpp>
+#include <typeinfo>
 
 #include "futures/abort_flag.hpp"
 
@@ -17,18 +19,33 @@ namespace asio = boost::asio;
 
 constexpr std::size_t first_read_bytes = 1 << 16;
 
-std::pair<FrameKind, Bytes> failure(bool fatal, std::string_view message) {
+std::pair<FrameKind, Bytes> failure(FrameKind kind, std::string_view message) {
   const ByteView bytes = bytes_of(message);
-  return {fatal ? FrameKind::fatal : FrameKind::failed, Bytes(bytes.begin(), bytes.end())};
+  return {kind, Bytes(bytes.begin(), bytes.end())};
 }
 
+/// The standard library's own texts, such as "stoi", say little without their type.
 std::string message_of(const std::exception_ptr& error) {
   try {
     std::rethrow_exception(error);
-  } catch (const std::exception& known) {
+  } catch (const std::runtime_error& known) {
     return known.what();
+  } catch (const std::exception& known) {
+    const std::string type = boost::core::demangle(typeid(known).name());
+    if (!type.starts_with("std::") || type == known.what()) return known.what();
+    return fmt::format("{} ({})", known.what(), type);
   } catch (...) {
     return "an exception that is no std::exception";
+  }
+}
+
+std::string message_in(std::string_view place, const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const FailedIn& placed) {
+    return placed.what();
+  } catch (...) {
+    return fmt::format("{}: {}", place, message_of(error));
   }
 }
 
@@ -36,6 +53,9 @@ std::string message_of(const std::exception_ptr& error) {
 
 FailedAfterCollective::FailedAfterCollective(const std::exception_ptr& cause)
     : Error(message_of(cause)) {}
+
+FailedIn::FailedIn(std::string_view place, const std::exception_ptr& cause)
+    : Error(message_in(place, cause)) {}
 
 void Server::serve(FileDescriptor socket) const {
   asio::io_context io;
@@ -68,27 +88,32 @@ void Server::serve(FileDescriptor socket) const {
 }
 
 std::pair<FrameKind, Bytes> Server::answer(ByteView request) const {
+  std::string name = "a call";
   bool collective = false;
   try {
     Reader reader(request);
-    const auto name = reader.read<std::string>();
+    name = reader.read<std::string>();
     const auto handler = handlers_.find(name);
     if (handler == handlers_.end()) throw Error(fmt::format("no call is named {}", name));
     collective = handler->second.collective;
     Bytes reply = handler->second.run(reader);
     if (reply.size() > max_payload_bytes) {
-      return failure(false, fmt::format("a reply of {} bytes is over the limit of {}", reply.size(),
-                                        max_payload_bytes));
+      return failure(FrameKind::failed,
+                     fmt::format("{}: a reply of {} bytes is over the limit of {}", name,
+                                 reply.size(), max_payload_bytes));
     }
     return {FrameKind::reply, std::move(reply)};
   } catch (const Aborted&) {
     return {FrameKind::aborted, {}};
   } catch (const Stalled& stalled) {
     return {FrameKind::stalled, encode(stalled.rank())};
-  } catch (const FailedAfterCollective& error) {
-    return failure(false, error.what());
+  } catch (const FailedIn& error) {
+    return failure(FrameKind::failed, error.what());
+  } catch (const FailedAfterCollective&) {
+    return failure(FrameKind::failed, message_in(name, std::current_exception()));
   } catch (...) {
-    return failure(collective, message_of(std::current_exception()));
+    if (collective) return failure(FrameKind::fatal, message_of(std::current_exception()));
+    return failure(FrameKind::failed, message_in(name, std::current_exception()));
   }
 }
 

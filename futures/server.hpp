@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "futures/call.hpp"
@@ -17,6 +18,13 @@ namespace lockstep::futures {
 class FailedAfterCollective : public Error {
  public:
   explicit FailedAfterCollective(const std::exception_ptr& cause);
+};
+
+/// The same, for a failure that is reported as that of `place`, in place of the call's name. A
+/// cause that has a place already keeps it.
+class FailedIn : public Error {
+ public:
+  FailedIn(std::string_view place, const std::exception_ptr& cause);
 };
 
 /// The answering end of a worker's socket. It runs calls one at a time, in the order of arrival.

@@ -23,6 +23,10 @@ namespace lockstep {
 struct ModelChoice {
   std::string name{};    ///< As registered with `serve_if_replica`.
   std::string config{};  ///< Handed to its factory.
+  /// A `Trainer` refuses to resume with another name or config. If the config also holds what may
+  /// change, such as a path, give the values that define the model here. They then count in its
+  /// place.
+  Properties identity{};
 };
 
 struct CoordinatorOptions {
@@ -100,16 +104,23 @@ struct ReplicaInfo {
 };
 
 /// Batches that are on their way to the replicas. Pass them to `Coordinator::forward`, once; until
-/// then the replicas hold on to them.
+/// then the replicas hold on to them. A copy stands for the same batches.
 class PreparedBatches {
  public:
-  [[nodiscard]] std::size_t size() const { return ids_.size() + held_.size(); }
+  [[nodiscard]] std::size_t size() const { return shared_ ? shared_->size : 0; }
 
  private:
   friend class Coordinator;
-  std::vector<rpc::BatchId> ids_;
-  std::vector<Batch> held_;  ///< Those whose replica is not known yet.
-  int pool_ = 0;
+
+  struct Shared {
+    std::size_t size = 0;
+    std::vector<rpc::BatchId> ids;
+    std::vector<Batch> held;  ///< Those whose replica is not known yet.
+    std::int64_t pool = 0;
+    bool used = false;
+  };
+
+  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();  ///< Null once moved from.
 };
 
 /// Starts one process for each device and trains one model on them. The same seed and the same
@@ -119,7 +130,8 @@ class PreparedBatches {
 ///
 /// One thread may use it at a time. Calls take effect in the order that they were made, whether or
 /// not their futures are waited for. Any of them may throw, or fail its future with, `ReplicaError`
-/// or `ReplicaLost`. The destructor ends the replicas.
+/// or `ReplicaLost`. One that waits throws `UsageError` inside `Future::then`. The destructor ends
+/// the replicas.
 class Coordinator {
  public:
   /// Returns once all replicas hold the initial weights. Throws `UsageError` for bad options.
@@ -129,6 +141,7 @@ class Coordinator {
   ~Coordinator();
 
   [[nodiscard]] std::vector<ReplicaInfo> replicas() const;
+  [[nodiscard]] const ModelChoice& model() const;
   [[nodiscard]] const CoordinatorOptions& options() const;
 
   /// Runs a verb on one replica. The arguments are the fields of `Call`.
@@ -156,21 +169,23 @@ class Coordinator {
   /// be built and sent while this one computes. A failure shows in `forward`.
   [[nodiscard]] PreparedBatches prepare_batches(std::vector<Batch> batches);
 
-  /// Whether the replicas that got these batches are still the current ones.
+  /// Whether these batches are still unused, and the replicas that got them are the current ones.
   [[nodiscard]] bool holds(const PreparedBatches& batches) const;
 
   /// Runs forward and backward on the batches, and adds their gradients to the pending one. How an
   /// update's batches are split over several calls changes no bits. If the model throws, the future
   /// fails and so will the update, unless `zero_grad` comes first. Under `Asynchronous`, an
-  /// update's first call waits until a replica is free and has pulled the weights.
+  /// update's first call waits until a replica is free and has pulled the weights. Throws
+  /// `UsageError` for batches that were moved from, used already, or sent to other replicas.
   Future<BatchResult> forward(PreparedBatches batches, const std::string& objective = {});
 
   /// `prepare_batches`, then `forward`, then waits.
   BatchResult step(std::vector<Batch> batches, const std::string& objective = {});
 
   /// Divides the pending gradient by its sample size, clips it, steps the optimizers and drops it.
+  /// Fails with `ReplicaError` if there were samples, but no parameter got a gradient.
   Future<UpdateResult> update_async(const UpdateOptions& options = {});
-  UpdateResult update(const UpdateOptions& options = {}) { return update_async(options).get(); }
+  UpdateResult update(const UpdateOptions& options = {});
 
   /// The sum over the batches, which does not depend on the number of replicas. It changes nothing.
   BatchResult evaluate(std::vector<Batch> batches, Weights weights = Weights::current,
@@ -211,6 +226,9 @@ class Coordinator {
 
  private:
   class Impl;
+
+  /// Throws `UsageError` if this was moved from.
+  [[nodiscard]] Impl& impl() const;
 
   Future<void> send(int rank, const rpc::PrepareBatch& call);
   Future<BatchResult> send(int rank, const rpc::Evaluate& call);

@@ -37,8 +37,8 @@ std::int64_t updates_in_epochs(DataSource& data, std::int64_t epochs, int batche
 using Collate = std::function<Batch(std::span<const std::size_t> samples)>;
 
 /// Batches of samples that are numbered from 0. Each epoch has another order, which follows from
-/// their own seed alone, not the coordinator's. With no seed, every epoch has the order of the
-/// numbers, as for validation.
+/// their own seed alone, not the coordinator's. That seed is 1 by default. If it is
+/// `std::nullopt`, as for validation, every epoch has the order of the numbers.
 class SampleBatches : public DataSource {
  public:
   [[nodiscard]] std::int64_t batch_count(std::int64_t epoch) final;

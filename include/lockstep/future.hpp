@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <type_traits>
 #include <utility>
 #include <variant>
@@ -29,6 +30,24 @@ using Stored = std::conditional_t<std::is_void_v<T>, std::monostate, T>;
 
 template <class T>
 using Outcome = std::variant<Stored<T>, std::exception_ptr>;
+
+/// While one lives, its thread is in a function that was given to `then`.
+struct InContinuation {
+  InContinuation() { ++depth; }
+  InContinuation(const InContinuation&) = delete;
+  InContinuation& operator=(const InContinuation&) = delete;
+  ~InContinuation() { --depth; }
+
+  static inline thread_local int depth = 0;
+};
+
+/// Call it before `what` waits, whose reply may have to come from this very thread.
+inline void refuse_in_continuation(const char* what) {
+  if (InContinuation::depth == 0) return;
+  throw UsageError(std::string(what) +
+                   " would wait inside a function given to then(), which holds up all replies; "
+                   "wait after get() has returned instead");
+}
 
 /// What a promise and its future share. The first outcome wins.
 template <class T>
@@ -65,11 +84,14 @@ class FutureState {
 
   bool wait_until(std::chrono::steady_clock::time_point deadline) {
     std::unique_lock lock(mutex_);
+    if (!settled_ && deadline > std::chrono::steady_clock::now())
+      refuse_in_continuation("a future");
     return changed_.wait_until(lock, deadline, [this] { return settled_; });
   }
 
   Outcome<T> take() {
     std::unique_lock lock(mutex_);
+    if (!settled_) refuse_in_continuation("a future");
     changed_.wait(lock, [this] { return settled_; });
     return std::move(outcome_);
   }
@@ -85,6 +107,7 @@ class FutureState {
 /// Calls `function` with the value of a `Future<T>`, which is no argument at all for `void`.
 template <class T, class Function>
 auto invoke_with(Function& function, [[maybe_unused]] Stored<T>&& value) {
+  const InContinuation marked;
   if constexpr (std::is_void_v<T>) {
     return function();
   } else {
@@ -132,7 +155,9 @@ class Future {
 
   /// The future of `function(value)`. An exception, from here or from `function`, is passed on.
   /// `function` runs on the thread that delivers the value, or on this one if the value is already
-  /// here. A coordinator delivers all its replies on one thread, so `function` must not wait.
+  /// here. A coordinator delivers all its replies on one thread, so `function` must not wait. In
+  /// it, a blocking call of a coordinator or a wait for a future that is not ready throws
+  /// `UsageError`.
   template <class Function>
   auto then(Function function) {
     using Result = decltype(detail::invoke_with<T>(function, std::declval<detail::Stored<T>>()));

@@ -7,7 +7,9 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "lockstep/bytes.hpp"
@@ -64,7 +66,8 @@ struct ModelMemory {
 };
 
 /// The memory that one batch's gradient is added to. Under `Reduction::ordered` it starts at zero.
-/// Any thread may use it, one at a time, until `Model::forward` returns.
+/// Any thread may use it, one at a time, until `Model::forward` returns. A place that is not in the
+/// `ModelSpec` throws `UsageError`.
 class Gradients {
  public:
   virtual ~Gradients() = default;
@@ -80,7 +83,7 @@ class Gradients {
   virtual void announce(std::size_t parameter) = 0;
 
   /// Says that this batch did not use the parameter. If no batch of an update did, the optimizer
-  /// leaves it and its state alone.
+  /// leaves it and its state alone. An update in which no parameter at all was used fails.
   virtual void mark_unused(std::size_t parameter) = 0;
 };
 
@@ -140,5 +143,24 @@ using ModelRegistry = std::map<std::string, ModelFactory>;
 /// Call this first in `main`. Replicas are new instances of the running program; in one of them,
 /// this serves the coordinator with `models` and never returns. Elsewhere it does nothing.
 void serve_if_replica(int argc, char** argv, const ModelRegistry& models);
+
+namespace detail {
+
+/// Runs user code that was handed `map`. The error of `std::map::at` does not tell the key, so this
+/// lists those that `owner` has.
+template <class Map, class Function>
+auto naming_keys(const char* owner, const Map& map, Function function) {
+  try {
+    return function();
+  } catch (const std::out_of_range& error) {
+    if (!std::string_view(error.what()).starts_with("map::at")) throw;
+    std::string keys;
+    for (const auto& item : map) keys += (keys.empty() ? "'" : ", '") + item.first + "'";
+    throw UsageError("at() was given a key that its map lacks; the keys of " + std::string(owner) +
+                     " are [" + keys + "]");
+  }
+}
+
+}  // namespace detail
 
 }  // namespace lockstep

@@ -123,9 +123,9 @@ class Trainer {
 
   /// Call it once. It trains to the end, and returns once the last checkpoint is on disk. Throws
   /// `UsageError` if the directory holds another experiment or no whole checkpoint among damaged
-  /// ones. Throws `Error` if a save fails, an update is `non_finite`, memory runs out or the
-  /// restarts do. `ReplicaLost` comes out only before the first snapshot, when nothing has been
-  /// done yet.
+  /// ones, or if the model leaves `sample_size` at 0. Throws `Error` if a save fails, an update is
+  /// `non_finite` or has no gradient, memory runs out or the restarts do. `ReplicaLost` comes out
+  /// only before the first snapshot, when nothing has been done yet.
   TrainingResult run();
 
  private:

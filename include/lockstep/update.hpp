@@ -69,6 +69,9 @@ struct UpdateResult {
   /// of the exchange, in each `forward`. There are norms only if the update was applied.
   double sync_seconds = 0;
   std::optional<GradientNorms> norms{};
+
+  /// If the outcome is `batch_failed`, where the model threw and what it said.
+  std::string error{};
 };
 
 }  // namespace lockstep

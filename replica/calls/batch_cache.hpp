@@ -7,6 +7,7 @@
 #include <map>
 #include <span>
 
+#include "futures/server.hpp"
 #include "lockstep/rpc.hpp"
 
 namespace lockstep::replica {
@@ -20,10 +21,12 @@ class BatchCache {
     Entry& entry = entries_[request.id] = {};
     try {
       entry.data = model.prepare(request.batch);
+    } catch (const std::bad_alloc&) {
+      entry.error = std::current_exception();  // As it is, since the batch may be tried again.
     } catch (...) {
-      entry.error = std::current_exception();
-      throw;
+      entry.error = std::make_exception_ptr(futures::FailedIn("prepare", std::current_exception()));
     }
+    if (entry.error) std::rethrow_exception(entry.error);
   }
 
   std::any take(rpc::BatchId id) {
@@ -48,5 +51,12 @@ class BatchCache {
 
   std::map<rpc::BatchId, Entry> entries_;
 };
+
+/// Runs the model's `pass` over a batch. If that is a `TensorMap`, a missing key lists its names.
+template <class Pass>
+PassResult pass_over(const std::any& batch, Pass pass) {
+  const auto* tensors = std::any_cast<TensorMap>(&batch);
+  return tensors != nullptr ? detail::naming_keys("the batch", *tensors, pass) : pass();
+}
 
 }  // namespace lockstep::replica

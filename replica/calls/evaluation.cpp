@@ -17,7 +17,8 @@ BatchResult Replica::evaluate(const rpc::Evaluate& request) {
   const RandomKey key = random_key(seed_, Purpose::evaluation).child(request.index);
   timeline_.start();
   begin_read();
-  PassResult pass = model_->evaluate(batch, {key, request.objective});
+  PassResult pass =
+      pass_over(batch, [&] { return model_->evaluate(batch, {key, request.objective}); });
   communicator_->wait();
   timeline_.mark("evaluation");
   return completed(std::move(pass));
@@ -44,9 +45,9 @@ Bytes Replica::run_call(const rpc::CallOne& request, HostExchange* exchange) {
   try {
     reply = extensions_.calls.at(request.function)(request.arguments, peers);
   } catch (...) {
-    const futures::FailedAfterCollective failure(std::current_exception());
-    peers.leave(failure.what());
-    throw futures::FailedAfterCollective(failure);
+    const std::exception_ptr cause = std::current_exception();
+    peers.leave(futures::FailedAfterCollective(cause).what());
+    throw futures::FailedIn("call " + request.function, cause);
   }
   peers.leave(std::nullopt);
   timeline_.mark("call " + request.function);

@@ -66,6 +66,8 @@ class Replica {
     std::size_t traffic_at_entry = 0;
     BeforeStepHook::Result hook;
     NormShares norms;
+    std::string batch_error;     ///< Of the first batch that failed on this replica.
+    std::exception_ptr failure;  ///< What `update` throws, once it has played its part.
   };
 
   /// The device must have finished the pass.
@@ -73,9 +75,11 @@ class Replica {
 
   void enter_call();
   void leave_call(std::string_view phase);
+  void note_failure(const std::exception_ptr& failure);
   [[nodiscard]] StepPlan plan_step(const rpc::Update& request) const;
   [[nodiscard]] Decision check_gradient(const StepPlan& plan) const;
   [[nodiscard]] Decision run_hook(const StepPlan& plan, Decision own);
+  [[nodiscard]] Decision require_gradient(Decision agreed);
   void apply(const StepPlan& plan, Decision own);
   void measure_noise(double loss_scale);
   void renew_preconditioner();

@@ -1,5 +1,7 @@
 // One update, as a replica makes it. docs/architecture.md follows it through this file.
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -18,7 +20,7 @@ std::string out_of_memory_message(const std::exception_ptr& failure) {
   } catch (const std::bad_alloc& error) {
     return error.what();
   } catch (...) {
-    throw futures::FailedAfterCollective(failure);
+    throw futures::FailedIn("forward", failure);
   }
 }
 
@@ -51,8 +53,8 @@ rpc::ForwardReply Replica::forward(const rpc::Forward& request) {
     const std::size_t index = open_.batches + ours.begin + place;
     const std::any batch = batches_.take(request.batches[ours.begin + place]);
     state_.reset_buffers();
-    passes.push_back(
-        model_->forward(batch, {key.child(index), request.objective, await}, gradients));
+    const PassContext pass{key.child(index), request.objective, await};
+    passes.push_back(pass_over(batch, [&] { return model_->forward(batch, pass, gradients); }));
     if (index == 0) state_.propose_buffers();
     if (meter_) meter_->count_batch(index, passes.back().known.sample_size);
     timeline_.mark("forward");
@@ -69,16 +71,24 @@ rpc::ForwardReply Replica::forward(const rpc::Forward& request) {
   std::ranges::transform(passes, reply.results.begin(), completed);
   if (failure) {
     batches_.discard(request.batches);
+    note_failure(failure);
     reply.out_of_memory = out_of_memory_message(failure);
   }
   return reply;
+}
+
+/// The update tells it again, since nobody need have looked at the reply of `forward`.
+void Replica::note_failure(const std::exception_ptr& failure) {
+  if (!open_.batch_error.empty()) return;
+  open_.batch_error = fmt::format("replica {} failed in {}", communicator_->rank(),
+                                  futures::FailedIn("forward", failure).what());
 }
 
 rpc::UpdateReply Replica::update(const rpc::Update& request) {
   enter_call();
   const StepPlan plan = plan_step(request);
   const Decision own = run_hook(plan, check_gradient(plan));
-  Decision agreed = sync_->agree(own);
+  Decision agreed = require_gradient(sync_->agree(own));
   agreed.outcome = loss_scaler_.adapt(agreed.outcome);
   if (agreed.outcome == UpdateOutcome::applied) apply(plan, own);
   return finish_update(plan, agreed);
@@ -101,7 +111,8 @@ Decision Replica::check_gradient(const StepPlan& plan) const {
   const double norm = empty ? 0 : optimizer_.norm(gradient, plan.lrs) / plan.denominator;
   if (gradient.failed) return {UpdateOutcome::batch_failed, norm};
   if (empty) return {UpdateOutcome::empty, norm};
-  return {std::isfinite(norm) ? UpdateOutcome::applied : UpdateOutcome::non_finite, norm};
+  return {std::isfinite(norm) ? UpdateOutcome::applied : UpdateOutcome::non_finite, norm,
+          std::ranges::count(gradient.used, true) > 0};
 }
 
 Decision Replica::run_hook(const StepPlan& plan, Decision own) {
@@ -110,7 +121,17 @@ Decision Replica::run_hook(const StepPlan& plan, Decision own) {
   open_.hook =
       hook_->run(gradient.values, optimizer_.stepped(gradient, plan.lrs), 1 / plan.denominator);
   timeline_.mark("before_step");
-  return {open_.hook.failed ? UpdateOutcome::batch_failed : own.outcome, own.norm};
+  open_.failure = open_.hook.failure;
+  if (open_.hook.failed) own.outcome = UpdateOutcome::batch_failed;
+  return own;
+}
+
+Decision Replica::require_gradient(Decision agreed) {
+  if (agreed.outcome != UpdateOutcome::applied || agreed.has_gradient) return agreed;
+  open_.failure = std::make_exception_ptr(
+      UsageError("no parameter got a gradient from any batch; the loss must not be detached from "
+                 "the parameters, or computed with gradients turned off"));
+  return {UpdateOutcome::batch_failed};
 }
 
 /// A shard group that had no batch takes no step, although the update as a whole is applied.
@@ -150,9 +171,10 @@ rpc::UpdateReply Replica::finish_update(const StepPlan& plan, Decision decision)
                           .metrics = std::move(open_.hook.metrics),
                           .exchanged_bytes = static_cast<std::int64_t>(open_.traffic),
                           .staleness = staleness,
-                          .sync_seconds = reducer_.pending().sync_seconds},
+                          .sync_seconds = reducer_.pending().sync_seconds,
+                          .error = std::move(open_.batch_error)},
                          std::move(open_.norms)};
-  const std::exception_ptr failure = open_.hook.failure;
+  const std::exception_ptr failure = open_.failure;
   drop_update();
   if (failure) throw futures::FailedAfterCollective(failure);
   return reply;

@@ -55,6 +55,9 @@ std::exception_ptr GradientReducer::run_batch(std::size_t index,
   std::exception_ptr failure;
   try {
     const std::int64_t sample_size = run_model();
+    if (sample_size < 0)
+      throw UsageError(
+          fmt::format("a batch's sample_size must be at least 0, not {}", sample_size));
     statistics_.count_batch(sample_size, step_.unused);
   } catch (...) {
     failure = std::current_exception();
@@ -68,13 +71,16 @@ std::exception_ptr GradientReducer::run_batch(std::size_t index,
 }
 
 float* GradientReducer::of(std::size_t parameter) {
-  return step_.gradient + workspace_.layout.parameters.at(parameter).begin;
+  const Layout& layout = workspace_.layout;
+  return step_.gradient + layout.parameters[layout.checked("Gradients::of", parameter)].begin;
 }
 
-void GradientReducer::mark_unused(std::size_t parameter) { step_.unused.at(parameter) = true; }
+void GradientReducer::mark_unused(std::size_t parameter) {
+  step_.unused[workspace_.layout.checked("Gradients::mark_unused", parameter)] = true;
+}
 
 void GradientReducer::announce(std::size_t parameter) {
-  if (step_.announced.at(parameter)) {
+  if (step_.announced[workspace_.layout.checked("Gradients::announce", parameter)]) {
     throw UsageError(fmt::format("the gradient of '{}' was announced twice in one batch",
                                  workspace_.layout.spec.parameters[parameter].name));
   }

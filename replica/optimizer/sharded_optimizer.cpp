@@ -74,7 +74,8 @@ void ShardedOptimizer::step_custom(const Launch& launch, const CustomOptimizer& 
                                 for (std::size_t i = 0; i < slice.state.size(); ++i)
                                   slice.state[i] = moment(i, packed);
                                 slice.count = mine.size();
-                                rules_.at(custom.rule)(slice);
+                                detail::naming_keys("the optimizer's options", custom.options,
+                                                    [&] { rules_.at(custom.rule)(slice); });
                               });
     workspace_.round(rounded, weights, workspace_.layout.parameters[parameter]);
   }

@@ -34,6 +34,12 @@ Layout::Layout(ModelSpec model) : spec(std::move(model)) {
   if (elements == 0) throw UsageError("the model has no parameters to train");
 }
 
+std::size_t Layout::checked(std::string_view call, std::size_t parameter) const {
+  if (parameter < parameters.size()) return parameter;
+  throw UsageError(fmt::format("{}({}) names no parameter; the model's spec has {}, counted from 0",
+                               call, parameter, parameters.size()));
+}
+
 Range Layout::unpadded(std::size_t parameter) const {
   const std::size_t begin = parameters[parameter].begin;
   return {begin, begin + byte_size(DType::f32, spec.parameters[parameter].shape) / sizeof(float)};

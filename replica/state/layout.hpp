@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string_view>
 #include <vector>
 
 #include "lockstep/model.hpp"
@@ -17,6 +18,10 @@ struct Layout {
 
   /// The addresses of the tensors, given those of the two flat buffers.
   [[nodiscard]] ModelMemory memory(float* weights, std::byte* buffers) const;
+
+  /// Returns `parameter`, which the model gave to `call`. Throws `UsageError` if there is none
+  /// such.
+  [[nodiscard]] std::size_t checked(std::string_view call, std::size_t parameter) const;
 
   /// A parameter's own elements.
   [[nodiscard]] Range unpadded(std::size_t parameter) const;

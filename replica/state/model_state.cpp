@@ -77,7 +77,8 @@ void ModelState::publish() {
 }
 
 void ModelState::await(std::size_t parameter) {
-  const std::size_t end = workspace_.layout.parameters.at(parameter).end;
+  const Layout& layout = workspace_.layout;
+  const std::size_t end = layout.parameters[layout.checked("await_weights", parameter)].end;
   await_stages(std::ranges::lower_bound(stages_, end, {}, &Stage::first_element) - stages_.begin());
 }
 

@@ -30,7 +30,7 @@ class CustomStrategy final : public LocalWeightsStrategy, private SyncRound {
     if (!round_after(applied, options_.period)) return;
     // The rule may wait for the device with no deadline, so no collective may be under way.
     world_.communicator.wait();
-    rule_(*this);
+    detail::naming_keys("the sync rule's options", options_.options, [this] { rule_(*this); });
     start();
   }
 

@@ -38,9 +38,10 @@ Range LocalWeightsStrategy::batches_of(std::size_t count) const {
 Decision LocalWeightsStrategy::agree(Decision own) {
   Decision common;
   for (const Bytes& message : decisions_.all_gather(futures::encode(own))) {
-    const auto [outcome, norm] = futures::decode<Decision>(message);
+    const auto [outcome, norm, has_gradient] = futures::decode<Decision>(message);
     common.outcome = std::ranges::max(common.outcome, outcome, {}, precedence);
     if (std::isnan(norm) || norm > common.norm) common.norm = norm;
+    common.has_gradient = common.has_gradient || has_gradient;
   }
   return common;
 }

@@ -22,6 +22,7 @@ struct SyncSetup {
 struct Decision {
   UpdateOutcome outcome = UpdateOutcome::empty;
   double norm = 0;
+  bool has_gradient = false;  ///< Whether any batch used any parameter.
 };
 
 /// The replica's half of a sync strategy. It decides where the state lives, and how the replicas

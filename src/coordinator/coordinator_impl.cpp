@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 
 #include "src/checkpoint/sections.hpp"
 #include "src/coordinator/results.hpp"
@@ -29,13 +30,14 @@ Properties sync_fields_of(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-Coordinator::Impl::Impl(ModelChoice model, CoordinatorOptions chosen)
-    : options(std::move(chosen)),
+Coordinator::Impl::Impl(ModelChoice choice, CoordinatorOptions chosen)
+    : model(std::move(choice)),
+      options(std::move(chosen)),
       groups(options),
       loss_scaling(loss_scaling_of(options)),
       sync(SyncDriver::of(options)),
-      launcher(options),
-      model_(std::move(model)) {
+      launcher(options) {
+  detail::refuse_in_continuation("starting a Coordinator");
   for (const auto& [name, reducer] : options.reducers) {
     require(reducer != nullptr, "the reducer of '{}' is empty", name);
   }
@@ -51,7 +53,8 @@ void Coordinator::Impl::restart() {
 
 void Coordinator::Impl::start(Launcher::Launched launched) {
   launched_ = std::move(launched);
-  ++pool_number;
+  static std::atomic<std::int64_t> pools_started = 0;
+  pool_number = ++pools_started;
   dispatcher_ = sync.dispatcher(pool(), last_id_);
   init();
   join();
@@ -64,13 +67,13 @@ void Coordinator::Impl::start(Launcher::Launched launched) {
 void Coordinator::Impl::init() {
   std::vector<Future<rpc::ModelOutline>> pending;
   for (int rank = 0; rank < pool().size(); ++rank) {
-    const ModelContext context{.config = model_.config,
+    const ModelContext context{.config = model.config,
                                .gpu = launcher.devices().gpu(rank),
                                .threads = options.threads,
                                .initialization = random_key(options.seed, Purpose::initialization),
                                .precision = options.precision,
                                .deterministic = options.reduction == Reduction::ordered};
-    pending.push_back(pool().call(rank, rpc::Init{model_.name, context}));
+    pending.push_back(pool().call(rank, rpc::Init{model.name, context}));
   }
   const std::vector<rpc::ModelOutline> models = when_all(std::move(pending)).get();
   for (std::size_t rank = 1; rank < models.size(); ++rank) {

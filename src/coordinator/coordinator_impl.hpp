@@ -10,7 +10,7 @@ namespace lockstep {
 /// The pool's life, and the state that goes to it and comes from it.
 class Coordinator::Impl {
  public:
-  Impl(ModelChoice model, CoordinatorOptions chosen);
+  Impl(ModelChoice choice, CoordinatorOptions chosen);
 
   /// The new replicas have the initial weights.
   void restart();
@@ -43,13 +43,14 @@ class Coordinator::Impl {
         });
   }
 
+  const ModelChoice model;
   const CoordinatorOptions options;
   const ParameterGroups groups;
   const std::optional<LossScaling> loss_scaling;  ///< None unless the precision needs it.
   const SyncDriver sync;
   Launcher launcher;
   rpc::ModelOutline outline;
-  int pool_number = 0;
+  std::int64_t pool_number = 0;  ///< No other pool of this process has the same.
 
  private:
   void start(Launcher::Launched launched);
@@ -59,7 +60,6 @@ class Coordinator::Impl {
   [[nodiscard]] Properties option_fields() const;
   [[nodiscard]] Properties platform_fields() const;
 
-  ModelChoice model_;
   Launcher::Launched launched_;
   rpc::BatchId last_id_ = 0;
   std::unique_ptr<Dispatcher> dispatcher_;

@@ -59,43 +59,45 @@ void map_once(futures::ProcessPool& pool, const std::string& name, const std::ve
 
 BatchResult Coordinator::evaluate(std::vector<Batch> batches, Weights weights,
                                   const std::string& objective) {
-  const SwappedAverage swapped(impl_->pool(), wants_average(weights, options()));
-  futures::ProcessPool& pool = impl_->pool_with_mean();
+  detail::refuse_in_continuation("evaluate()");
+  const SwappedAverage swapped(impl().pool(), wants_average(weights, options()));
+  futures::ProcessPool& pool = impl().pool_with_mean();
   std::vector<Future<BatchResult>> results;
-  if (impl_->outline.evaluates_sets && objective.empty()) {
+  if (impl().outline.evaluates_sets && objective.empty()) {
     rpc::EvaluateSet request;
     for (Batch& batch : batches)
-      request.batches.push_back(impl_->dispatcher().prepare_on(0, std::move(batch)));
+      request.batches.push_back(impl().dispatcher().prepare_on(0, std::move(batch)));
     results.push_back(pool.call(0, request));
   } else {
     for (std::int64_t index = 0; index < std::ssize(batches); ++index) {
       const int rank = static_cast<int>(index % pool.size());
-      const rpc::BatchId id = impl_->dispatcher().prepare_on(rank, std::move(batches[index]));
+      const rpc::BatchId id = impl().dispatcher().prepare_on(rank, std::move(batches[index]));
       results.push_back(pool.call(rank, rpc::Evaluate{id, index, objective}));
     }
   }
-  return combine_results(impl_->with_spans(when_all(std::move(results))).get(), options().reducers);
+  return combine_results(impl().with_spans(when_all(std::move(results))).get(), options().reducers);
 }
 
 Future<BatchResult> Coordinator::send(int rank, const rpc::Evaluate& call) {
-  return impl_->pool_with_mean().call(rank, call);
+  return impl().pool_with_mean().call(rank, call);
 }
 
 Future<Bytes> Coordinator::call(int rank, const std::string& name, Bytes arguments) {
-  require_extension("call", name, impl_->outline.calls);
-  return impl_->pool_with_mean().call(rank, rpc::CallOne{name, std::move(arguments)});
+  require_extension("call", name, impl().outline.calls);
+  return impl().pool_with_mean().call(rank, rpc::CallOne{name, std::move(arguments)});
 }
 
 Future<std::vector<Bytes>> Coordinator::call_all(const std::string& name, Bytes arguments) {
-  require_extension("call", name, impl_->outline.calls);
-  return impl_->pool_with_mean().call_all(rpc::CallAll{{name, std::move(arguments)}});
+  require_extension("call", name, impl().outline.calls);
+  return impl().pool_with_mean().call_all(rpc::CallAll{{name, std::move(arguments)}});
 }
 
 std::vector<Bytes> Coordinator::map(const std::string& name, const std::vector<Bytes>& inputs,
                                     const MapOptions& options) {
-  require_extension("call", name, impl_->outline.calls);
+  detail::refuse_in_continuation("map()");
+  require_extension("call", name, impl().outline.calls);
   require_at_least("max_restarts", options.max_restarts, 0);
-  const bool averaged = wants_average(options.weights, impl_->options);
+  const bool averaged = wants_average(options.weights, impl().options);
   std::vector<Bytes> replies(inputs.size());
   std::vector<std::size_t> open(inputs.size());
   std::iota(open.begin(), open.end(), 0);
@@ -105,12 +107,12 @@ std::vector<Bytes> Coordinator::map(const std::string& name, const std::vector<B
     const std::size_t were_open = open.size();
     try {
       if (loss) {
-        impl_->restart();
+        impl().restart();
         options.restore(*loss);
       }
-      const SwappedAverage swapped(impl_->pool(), averaged);
-      map_once(impl_->pool_with_mean(), name, inputs, open, replies);
-      impl_->with_spans(when_all(std::vector<Future<void>>())).get();  // For the spans alone.
+      const SwappedAverage swapped(impl().pool(), averaged);
+      map_once(impl().pool_with_mean(), name, inputs, open, replies);
+      impl().with_spans(when_all(std::vector<Future<void>>())).get();  // For the spans alone.
       return replies;
     } catch (const ReplicaLost& error) {
       if (open.size() < were_open) restarts = 0;
@@ -121,7 +123,8 @@ std::vector<Bytes> Coordinator::map(const std::string& name, const std::vector<B
 }
 
 TensorMap Coordinator::model_state(Weights weights) {
-  Checkpoint state = impl_->save({.model = true, .optimizer = wants_average(weights, options())});
+  detail::refuse_in_continuation("model_state()");
+  Checkpoint state = impl().save({.model = true, .optimizer = wants_average(weights, options())});
   for (auto& [name, tensor] : state.model) {
     if (auto average = state.optimizer.extract(name + ".average"))
       tensor = std::move(average.mapped());

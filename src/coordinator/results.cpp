@@ -74,6 +74,7 @@ UpdateResult combine_updates(const std::vector<rpc::UpdateReply>& replies) {
   UpdateResult all = replies.front().result;
   for (const auto& [result, shares] : std::span(replies).subspan(1)) {
     all.exchanged_bytes += result.exchanged_bytes;
+    if (all.error.empty()) all.error = result.error;
     // The others have also waited for the last replica's gradient.
     all.sync_seconds = std::min(all.sync_seconds, result.sync_seconds);
   }

@@ -43,7 +43,7 @@ void step_as_tensors(const std::function<void(const TensorSlice&)>& rule, at::De
     slice.gradient = part(whole.gradient) * whole.gradient_scale;
     slice.state.clear();
     for (const float* array : whole.state) slice.state.push_back(part(array));
-    rule(slice);
+    with_plain_errors([&] { rule(slice); });
   }
 }
 
@@ -163,7 +163,11 @@ class ModuleModel final : public Model {
     }
     const LossFunction& function =
         main ? trainable_.loss : trainable_.objectives.at(pass.objective);
-    Loss loss = run(pass.key, training, [&] { return function(tensors_of(batch), pass.key); });
+    if (!function) throw UsageError("the objective '" + pass.objective + "' is an empty function");
+    const Tensors& tensors = tensors_of(batch);
+    Loss loss = detail::naming_keys("the batch", tensors, [&] {
+      return run(pass.key, training, [&] { return function(tensors, pass.key); });
+    });
     if (!loss.sum.defined() || loss.sum.numel() != 1) {
       throw UsageError("the loss must be one number: the sum over the batch");
     }
@@ -186,8 +190,10 @@ class ModuleModel final : public Model {
     return with_plain_errors([&] {
       const UploadedBatch given =
           uploader_(arguments.empty() ? TensorMap() : from_safetensors(arguments));
-      return to_batch(
-          run(call_key_, false, [&] { return trainable_.calls.at(name)(given.take(), peers); }));
+      return to_batch(detail::naming_keys("the arguments", given.tensors, [&] {
+        return run(call_key_, false,
+                   [&] { return trainable_.calls.at(name)(given.take(), peers); });
+      }));
     });
   }
 
@@ -200,7 +206,8 @@ class ModuleModel final : public Model {
         means[module_.parameters()[i].name] =
             shaped_like(i, gradient.parameters[i]) * gradient.scale;
       }
-      return trainable_.before_step(means);
+      return detail::naming_keys("the gradients", means,
+                                 [&] { return trainable_.before_step(means); });
     });
   }
 
@@ -208,7 +215,9 @@ class ModuleModel final : public Model {
     return with_plain_errors([&] {
       std::vector<Tensors> all(batches.size());
       std::ranges::transform(batches, all.begin(), tensors_of);
-      return run(key, false, [&] { return trainable_.evaluate_set(all, key); });
+      return detail::naming_keys("the first batch", all.empty() ? Tensors() : all.front(), [&] {
+        return run(key, false, [&] { return trainable_.evaluate_set(all, key); });
+      });
     });
   }
 

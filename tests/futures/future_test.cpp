@@ -46,6 +46,25 @@ TEST(Future, FailsWhenItsPromiseIsDropped) {
   EXPECT_THAT([&] { future.get(); }, fails_with<Error>("dropped"));
 }
 
+TEST(Future, RefusesToWaitInsideAContinuation) {
+  const auto inside = [](const auto& function) {
+    Promise<void> promise;
+    auto future = promise.future().then(function);
+    promise.set_value();
+    return future.get();
+  };
+  Promise<int> never;
+  EXPECT_THAT([&] { inside([&] { never.future().get(); }); }, fails_with<UsageError>("then()"));
+  EXPECT_THAT([&] { inside([&] { return never.future().wait_for(1h); }); },
+              fails_with<UsageError>("then()"));
+  EXPECT_FALSE(inside([&] { return never.future().ready(); }));
+  EXPECT_FALSE(never.future().wait_for(1ms));
+
+  Promise<int> kept;
+  kept.set_value(7);
+  EXPECT_EQ(inside([&] { return kept.future().get(); }), 7);
+}
+
 std::vector<Future<int>> futures_of(std::vector<Promise<int>>& promises) {
   std::vector<Future<int>> futures(promises.size());
   std::ranges::transform(promises, futures.begin(), &Promise<int>::future);

@@ -28,6 +28,11 @@ enum class Fault : std::uint8_t {
   no_memory_in_forward,
   no_memory_in_backward,
   writes_to_weights,
+  uses_no_parameter,
+  counts_no_samples,  ///< Although it has a loss.
+  asks_for_gradient_5,
+  awaits_weights_5,
+  mistypes_a_key,
 };
 
 /// A batch names its samples, which the model generates.

@@ -89,13 +89,22 @@ class Regression final : public Model {
   std::any prepare(ByteView batch) override {
     auto samples = futures::decode<Samples>(batch);
     if (samples.fault == Fault::prepare_throws) throw std::runtime_error("a bad batch");
+    if (samples.fault == Fault::mistypes_a_key) return TensorMap{{"label", {}}, {"x", {}}};
     return samples;
   }
 
   PassResult forward(const std::any& batch, const PassContext& pass,
                      Gradients& gradients) override {
+    if (const auto* tensors = std::any_cast<TensorMap>(&batch)) std::ignore = tensors->at("lable");
     const auto samples = std::any_cast<Samples>(batch);
     const Fault fault = fault_of(samples);
+    if (fault == Fault::asks_for_gradient_5) std::ignore = gradients.of(5);
+    if (fault == Fault::awaits_weights_5) pass.await_weights(5);
+    if (fault == Fault::counts_no_samples) return {{.loss = 2.5}};
+    if (fault == Fault::uses_no_parameter) {
+      for (const Parameter each : {rare, head, tail}) gradients.mark_unused(each);
+      return {{.sample_size = samples.count}};
+    }
     if (fault == Fault::dawdles) dawdle();
     if (fault == Fault::no_memory_in_forward) throw std::bad_alloc();
     if (fault == Fault::writes_to_weights) device_->zero(memory_.parameters[tail], sizeof(float));
@@ -284,7 +293,7 @@ int main(int argc, char** argv) {
   const auto make = [](const lockstep::ModelContext& context) {
     return std::make_unique<lockstep::test::Regression>(context);
   };
-  lockstep::serve_if_replica(argc, argv, {{"regression", make}});
+  lockstep::serve_if_replica(argc, argv, {{"regression", make}, {"other", make}});
   testing::InitGoogleMock(&argc, argv);
   return RUN_ALL_TESTS();
 }

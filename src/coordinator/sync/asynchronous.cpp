@@ -20,6 +20,7 @@ class FreeRanks : public std::enable_shared_from_this<FreeRanks> {
   }
 
   Lease take() {
+    detail::refuse_in_continuation("an asynchronous update");
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] { return !free_.empty(); });
     const int rank = free_.front();
@@ -33,6 +34,7 @@ class FreeRanks : public std::enable_shared_from_this<FreeRanks> {
   }
 
   void wait_for_all_but(int busy) {
+    detail::refuse_in_continuation("reading the weights of asynchronous training");
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return std::ssize(free_) + busy == count_; });
   }

@@ -132,7 +132,7 @@ TEST_P(AnyReplicaCount, GivesTheSameBitsWithAllCallsInFlight) {
     replicas.update_async();
   }
   EXPECT_TRUE(replicas.model_state() == train({.replicas = 1}).model);
-  EXPECT_THAT([&] { replicas.forward(prepared[0]).get(); }, fails_with<ReplicaError>("one use"));
+  EXPECT_THAT([&] { replicas.forward(prepared[0]).get(); }, fails_with<UsageError>("used already"));
 }
 
 TEST(Coordinator, GivesOtherWeightsForAnotherSeed) {

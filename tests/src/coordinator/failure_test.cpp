@@ -49,14 +49,20 @@ RUN_ON(stand_in, StandIn, Failure, 3);
 RUN_ON(gpu, Gpu, Failure, 3);
 
 TEST_P(Failure, OfABatchIsNamedAndDiscardsTheUpdateEverywhere) {
-  for (const auto& [fault, message] : {std::pair(Fault::prepare_throws, "a bad batch"),
-                                       std::pair(Fault::backward_throws, "a bad gradient"),
-                                       std::pair(Fault::no_memory_in_backward, "out of memory"),
-                                       std::pair(Fault::announces_twice, "announced twice")}) {
+  for (const auto& [fault, message] :
+       {std::pair(Fault::prepare_throws, "failed in prepare: a bad batch"),
+        std::pair(Fault::backward_throws, "failed in forward: a bad gradient"),
+        std::pair(Fault::no_memory_in_backward, "in forward: std::bad_alloc"),
+        std::pair(Fault::announces_twice, "announced twice"),
+        std::pair(Fault::asks_for_gradient_5, "Gradients::of(5) names no parameter"),
+        std::pair(Fault::awaits_weights_5, "await_weights(5) names no parameter"),
+        std::pair(Fault::mistypes_a_key, "the keys of the batch are ['label', 'x']")}) {
     for (const int index : {2, 3}) {
       EXPECT_THAT([&] { replicas_->step(with_fault(fault, index)); },
-                  fails_with<ReplicaError>("replica 1", "forward", message));
-      EXPECT_EQ(replicas_->update().outcome, UpdateOutcome::batch_failed);
+                  fails_with<ReplicaError>("replica 1", message));
+      const UpdateResult result = replicas_->update();
+      EXPECT_EQ(result.outcome, UpdateOutcome::batch_failed);
+      EXPECT_THAT(result.error, testing::HasSubstr(message));
       EXPECT_TRUE(unchanged());
     }
   }

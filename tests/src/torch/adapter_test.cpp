@@ -38,6 +38,7 @@ struct Net : nn::Module {
     if (has("batchnorm")) hidden = norm(hidden);
     if (has("dropout")) hidden = dropout(hidden);
     const at::Tensor error = second(hidden).matmul(first->weight) - batch.at("y");
+    if (has("detached")) return {error.detach().square().sum(), error.size(0)};
     return {error.square().sum(), error.size(0), {{"absolute", error.abs().sum()}}};
   }
 
@@ -261,6 +262,22 @@ TEST(Torch, ReportsLibTorchsErrorWithoutItsStackTrace) {
   Coordinator replicas({"net"}, {.devices = "cpu", .replicas = 1});
   EXPECT_THAT([&] { replicas.step({torch::to_batch({{"x", at::ones({2, 3})}})}); },
               testing::ThrowsMessage<ReplicaError>(testing::EndsWith("(2x3 and 30x70)")));
+}
+
+TEST(Torch, ListsTheKeysOfABatchThatLacksOne) {
+  Coordinator replicas({"net"}, {.devices = "cpu", .replicas = 1});
+  const Batch batch = torch::to_batch({{"x", at::ones({2, 30})}, {"Y", at::ones({2, 30})}});
+  const auto listed = fails_with<ReplicaError>("the keys of the batch are ['Y', 'x']");
+  EXPECT_THAT([&] { replicas.step({batch}); }, listed);
+  EXPECT_THAT([&] { replicas.evaluate({batch}); }, listed);
+}
+
+TEST(Torch, RefusesAnUpdateOfADetachedLoss) {
+  Coordinator replicas({"net", "detached"}, {.devices = "cpu", .replicas = 2});
+  EXPECT_GT(replicas.evaluate(packed(make_batches(0, {4}))).loss, 0);
+  replicas.step(packed(make_batches(0, {4, 5})));
+  EXPECT_THAT([&] { replicas.update(); },
+              fails_with<ReplicaError>("no parameter got a gradient", "detached"));
 }
 
 TEST(Torch, DoesNotBreakTheRemovalOfAnOldDirectory) {
