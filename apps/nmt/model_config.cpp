@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "lockstep/error.hpp"
@@ -28,6 +29,14 @@ ModelConfig ModelConfig::from_json(const std::string& text) {
 }
 
 std::string ModelConfig::to_json() const { return nlohmann::json(*this).dump(); }
+
+std::map<std::string, std::string> ModelConfig::identity() const {
+  constexpr std::array activations{"relu", "gelu", "gelu_tanh", "swish"};
+  return {{"encoder.heads", std::to_string(encoder.heads)},
+          {"decoder.heads", std::to_string(decoder.heads)},
+          {"activation", activations.at(static_cast<std::size_t>(activation))},
+          {"scale_embedding", scale_embedding ? "true" : "false"}};
+}
 
 bool ModelConfig::uses_fused_kernels() const {
   return fused_kernels && width % (8 * encoder.heads) == 0 && width % (8 * decoder.heads) == 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -28,6 +29,10 @@ struct ModelConfig {
   /// As the coordinator hands it to the replicas.
   static ModelConfig from_json(const std::string& text);
   [[nodiscard]] std::string to_json() const;
+
+  /// For `ModelChoice::identity`: what shows neither in a flag nor in the shapes of the weights.
+  /// Checkpoints hold it, so a new field must be left out at its default.
+  [[nodiscard]] std::map<std::string, std::string> identity() const;
 
   /// Whether they are wanted, and a head's width is the multiple of 8 that they need.
   [[nodiscard]] bool uses_fused_kernels() const;

@@ -1,19 +1,77 @@
 #include "src/checkpoint/experiment.hpp"
 
+#include <xxhash.h>
+
+#include <nlohmann/json.hpp>
+
 #include "src/checkpoint/sections.hpp"
 
 namespace lockstep {
 namespace {
 
-void list_changes(Properties before, Properties now, std::vector<std::string>& changes) {
-  for (const auto& [name, value] : now) before.emplace(name, "not set");
-  for (const auto& [name, was] : before) {
-    const std::string& is = now.emplace(name, "not set").first->second;
-    if (was != is) changes.push_back(fmt::format("{} was '{}' and is now '{}'", name, was, is));
+bool fits_a_manifest(const std::string& value) {
+  constexpr std::size_t most_bytes = 64 << 10;  // Stored fields depend on it, so it cannot change.
+  if (value.size() > most_bytes) return false;
+  try {
+    std::ignore = nlohmann::json(value).dump();
+    return true;
+  } catch (const nlohmann::json::type_error&) {
+    return false;
   }
 }
 
+std::string field_for(const std::string& value) {
+  if (fits_a_manifest(value)) return value;
+  return fmt::format("xxh3:{:016x}", XXH3_64bits(value.data(), value.size()));
+}
+
+/// For a message: `value` on one line, and if it is long, only the part around `place`.
+std::string excerpt_of(const std::string& value, std::size_t place) {
+  constexpr std::size_t most_bytes = 120;
+  const auto character_at = [&](std::size_t byte) {
+    while (byte < value.size() && (value[byte] & 0xc0) == 0x80) ++byte;
+    return std::min(byte, value.size());
+  };
+  const bool from_start = value.size() <= most_bytes || place <= most_bytes / 2;
+  const std::size_t begin = from_start ? 0 : character_at(place - most_bytes / 2);
+  const std::size_t end = character_at(begin + most_bytes);
+  std::string shown = begin > 0 ? "..." : "";
+  for (const unsigned char byte : std::string_view(value).substr(begin, end - begin)) {
+    shown += byte < ' ' ? fmt::format("\\x{:02x}", byte) : std::string(1, static_cast<char>(byte));
+  }
+  return end < value.size() ? shown + "..." : shown;
+}
+
+void list_changes(Properties before, Properties now, std::vector<std::string>& changes,
+                  std::string_view before_name = {}) {
+  for (const auto& [name, value] : now) before.emplace(name, "not set");
+  for (const auto& [name, was] : before) {
+    const std::string& is = now.emplace(name, "not set").first->second;
+    if (was == is) continue;
+    const std::size_t place = std::ranges::mismatch(was, is).in1 - was.begin();
+    changes.push_back(fmt::format("{}{} was '{}' and is now '{}'", before_name, name,
+                                  excerpt_of(was, place), excerpt_of(is, place)));
+  }
+}
+
+void list_model_changes(Properties before, Properties now, std::vector<std::string>& changes) {
+  if (before.empty()) return;  // The first release did not record the model.
+  // A program may take up an identity in the middle of a run, to get past a harmless change.
+  if (before.contains("config") && !now.contains("config")) {
+    before = {{"name", before["name"]}};
+    now = {{"name", now["name"]}};
+  }
+  list_changes(std::move(before), std::move(now), changes, "model.");
+}
+
 }  // namespace
+
+Properties model_fields(const ModelChoice& model) {
+  Properties fields{{"name", field_for(model.name)}};
+  if (model.identity.empty()) fields["config"] = field_for(model.config);
+  for (const auto& [name, value] : model.identity) fields["identity." + name] = field_for(value);
+  return fields;
+}
 
 std::string experiment_change(const Checkpoint& before, const Checkpoint& now) {
   std::vector<std::string> changes;
@@ -22,6 +80,7 @@ std::string experiment_change(const Checkpoint& before, const Checkpoint& now) {
   for (const char* name : {"options", "trainer", "settings"}) {
     list_changes(section_of(before, name), section_of(now, name), changes);
   }
+  list_model_changes(section_of(before, "model"), section_of(now, "model"), changes);
   return fmt::to_string(fmt::join(changes, ", "));
 }
 

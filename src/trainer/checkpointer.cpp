@@ -23,6 +23,7 @@ bool Checkpointer::start() {
   const TrainerOptions& options = run_.options;
   if (options.warm_start && CheckpointStore::list(options.directory).empty())
     warm_start(*options.warm_start);
+  run_.replicas.zero_grad();  // What is pending from before the run is in no snapshot.
   take_snapshot();
   if (std::optional<CheckpointStore::Newest> saved = store_.read_newest()) {
     resume_from(std::move(*saved));

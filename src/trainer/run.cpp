@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/checkpoint/experiment.hpp"
 #include "src/coordinator/sync/driver.hpp"
 #include "src/trainer/trainer_options.hpp"
 
@@ -33,6 +34,7 @@ Run::Run(Coordinator& coordinator, DataSource& source, TrainerOptions chosen)
 }
 
 void Run::save(Checkpoint& checkpoint) const {
+  checkpoint.sections["model"] = model_fields(replicas.model());
   checkpoint.sections["trainer"] = trainer_fields(options, data);
   Properties& settings = checkpoint.sections["settings"] = options.settings;
   settings["batches_per_update"] = std::to_string(options.batches_per_update);

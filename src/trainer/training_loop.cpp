@@ -10,12 +10,15 @@ namespace {
 
 BatchResult validate_on(Coordinator& replicas, const TrainerOptions& options) {
   const Profiler::Scope timed(replicas.options().profiler, "validation");
-  std::vector<Batch> batches(options.validation->batch_count(1));
+  const std::int64_t count = options.validation->batch_count(1);
+  require_at_least("the validation data's batch_count", count, 0);
+  std::vector<Batch> batches(count);
   for (std::int64_t i = 0; i < std::ssize(batches); ++i) {
     batches[i] = options.validation->batch(1, i);
   }
   BatchResult result = replicas.evaluate(std::move(batches), options.validated_weights);
-  require(result.sample_size > 0, "the validation data has no samples");
+  require(result.sample_size > 0, "the validation data has no samples: its sample_size is {}",
+          result.sample_size);
   return result;
 }
 

@@ -1,5 +1,6 @@
 #include "src/trainer/update_runner.hpp"
 
+#include <cmath>
 #include <utility>
 
 #include "src/support/require.hpp"
@@ -90,6 +91,7 @@ void UpdateRunner::receive(Update& update, SentStep sent) {
   BatchResult batches = forward_with_retries(update, sent);
   UpdateResult& result = update.result = sent.update.get();
   require_finite(update.number, result, replicas_.options());
+  if (result.outcome == UpdateOutcome::empty) require_samples(update, batches);
   batches.metrics.merge(result.metrics);
   update.reports.push_back({.update = update.number,
                             .epoch = update.from.epoch,
@@ -101,6 +103,19 @@ void UpdateRunner::receive(Update& update, SentStep sent) {
                             .loss_scale = result.loss_scale,
                             .exchanged_bytes = result.exchanged_bytes,
                             .staleness = result.staleness});
+}
+
+/// An update may well have no samples, if all its labels are masked, say. But it then has no loss
+/// either, and there are others that have some.
+void UpdateRunner::require_samples(const Update& update, const BatchResult& batches) const {
+  constexpr const char* remedy =
+      "the model must set sample_size to the number of samples that its loss is summed over";
+  require(batches.loss == 0 || std::isnan(batches.loss),
+          "update {} has a loss of {:g} but a sample_size of 0; {}", update.number, batches.loss,
+          remedy);
+  const bool at_an_end = update.next.batch == 0 || run_.limit_at(update.number, update.next);
+  require(!at_an_end || update.result.updates.applied > 0 || update.batches.empty(),
+          "nothing was trained up to update {}, whose sample_size is 0; {}", update.number, remedy);
 }
 
 BatchResult UpdateRunner::forward_with_retries(Update& update, SentStep& sent) {

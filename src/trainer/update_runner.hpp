@@ -66,6 +66,7 @@ class UpdateRunner {
   Update fetch(std::int64_t number, DataPosition from);
   SentStep send(Update& update, const Step& step, UpdateOptions options);
   void receive(Update& update, SentStep sent);
+  void require_samples(const Update& update, const BatchResult& batches) const;
   BatchResult forward_with_retries(Update& update, SentStep& sent);
 
   Run& run_;

@@ -42,7 +42,8 @@ TrainingResult run(const TrainFlags& options, const TrainInputs& inputs, StopSig
   Profiler profiler(/*times_gpus=*/*options.profile);
   CoordinatorOptions pool = coordinator_options(options);
   if (*options.profile || *options.sync != "async") pool.profiler = &profiler;
-  Coordinator replicas({model_name, inputs.model.config.to_json()}, pool);
+  const nmt::ModelConfig& config = inputs.model.config;
+  Coordinator replicas({model_name, config.to_json(), config.identity()}, pool);
   advise_once(options, inputs, replicas);
   if (!inputs.model.weights.empty()) replicas.set_model_state(inputs.model.weights);
 

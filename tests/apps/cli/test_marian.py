@@ -159,6 +159,9 @@ def test_fine_tunes_such_a_model_across_a_stop_for_all_three(tmp_path):
     assert (
         "initial_weights.hash" in lockstep(*arguments, "--init-from", RELEASED / "model", code=2)[1]
     )
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"activation_function": "relu"}))
+    assert "activation was 'swish' and is now 'relu'" in lockstep(*arguments, code=2)[1]
     assert "would replace" in lockstep(*arguments, "--init-from", tmp_path / "run/best", code=2)[1]
 
 
