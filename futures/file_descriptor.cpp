@@ -5,12 +5,14 @@
 
 #include <system_error>
 
+#include "futures/resource_limits.hpp"
 #include "lockstep/error.hpp"
 
 namespace lockstep::futures {
 
 void throw_system_error(std::string_view action, int code) {
-  throw Error(fmt::format("cannot {}: {}", action, std::generic_category().message(code)));
+  throw Error(fmt::format("cannot {}: {}{}", action, std::generic_category().message(code),
+                          limits_behind(code)));
 }
 
 FileDescriptor::FileDescriptor(int result, std::string_view action) : descriptor_(result) {

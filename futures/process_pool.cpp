@@ -7,10 +7,12 @@
 #include <boost/asio/executor_work_guard.hpp>
 #include <cstdlib>
 #include <future>
+#include <system_error>
 #include <thread>
 
 #include "futures/abort_flag.hpp"
 #include "futures/channel.hpp"
+#include "futures/resource_limits.hpp"
 #include "futures/worker.hpp"
 
 namespace lockstep::futures {
@@ -133,7 +135,10 @@ class ProcessPool::Impl {
     if (!channels_[rank].ever_answered() && ending.starts_with("exited") && cause.empty()) {
       message += fmt::format(" before its first answer; {}", serve_hint);
     }
-    auto error = std::make_exception_ptr(ReplicaLost(rank, message));
+    if (cause.empty()) message += limits_that_kill();
+    // A restart would meet the same limit, so this is no loss to recover from.
+    auto error = names_a_limit(cause) ? std::make_exception_ptr(Error(message))
+                                      : std::make_exception_ptr(ReplicaLost(rank, message));
     if (!first_loss_) first_loss_ = error;
     return error;
   }
@@ -145,13 +150,17 @@ class ProcessPool::Impl {
   std::exception_ptr first_loss_;
 };
 
-ProcessPool::ProcessPool(const PoolOptions& options) {
+ProcessPool::ProcessPool(const PoolOptions& options) try {
   if (std::getenv(launch::parent_variable) != nullptr) {
     throw UsageError(
         fmt::format("this process is a replica, but tried to start replicas; {}", serve_hint));
   }
   impl_ = std::make_unique<Impl>();
   impl_->start(options);
+} catch (const std::system_error& error) {
+  throw_system_error("start a thread for the replicas", error.code().value());
+} catch (const boost::system::system_error& error) {
+  throw_system_error("connect to the replicas", error.code().value());
 }
 
 ProcessPool::~ProcessPool() {  // NOLINT(bugprone-exception-escape)

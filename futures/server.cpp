@@ -8,9 +8,12 @@
 #include <boost/asio/read.hpp>
 #include <boost/asio/write.hpp>
 #include <boost/core/demangle.hpp>
+#include <new>
+#include <system_error>
 #include <typeinfo>
 
 #include "futures/abort_flag.hpp"
+#include "futures/resource_limits.hpp"
 
 namespace lockstep::futures {
 namespace {
@@ -28,6 +31,10 @@ std::pair<FrameKind, Bytes> failure(FrameKind kind, std::string_view message) {
 std::string message_of(const std::exception_ptr& error) {
   try {
     std::rethrow_exception(error);
+  } catch (const std::bad_alloc& known) {
+    return known.what() + limits_behind(ENOMEM);
+  } catch (const std::system_error& known) {
+    return known.what() + limits_behind(known.code().value());
   } catch (const std::runtime_error& known) {
     return known.what();
   } catch (const std::exception& known) {

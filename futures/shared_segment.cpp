@@ -3,11 +3,13 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <boost/interprocess/mapped_region.hpp>
 
+#include "futures/resource_limits.hpp"
 #include "lockstep/error.hpp"
 
 namespace lockstep::futures {
@@ -27,6 +29,14 @@ void allocate(int descriptor, int mode, std::size_t offset, std::size_t size) {
   }
 }
 
+/// The system would answer with SIGXFSZ, which ends a process that does not ignore it.
+void require_allowed_size(std::size_t size) {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur) return;
+  throw Error(fmt::format("cannot have {} bytes of shared memory, which counts as a file{}", size,
+                          limits_behind(EFBIG)));
+}
+
 }  // namespace
 
 Mapping::Mapping(std::unique_ptr<ipc::mapped_region> region) : region_(std::move(region)) {}
@@ -41,13 +51,15 @@ SharedSegment::SharedSegment(const char* name)
 
 Mapping SharedSegment::map(std::size_t offset, std::size_t size) {
   size = std::max<std::size_t>(size, 1);
+  require_allowed_size(offset + size);
   // Unlike ftruncate, this cannot shrink what another process has grown meanwhile.
   allocate(descriptor(), 0, offset + size - 1, 1);
   try {
     return Mapping(std::make_unique<ipc::mapped_region>(Mappable{descriptor()}, ipc::read_write,
                                                         static_cast<ipc::offset_t>(offset), size));
   } catch (const ipc::interprocess_exception& error) {
-    throw Error(fmt::format("cannot map {} bytes of shared memory: {}", size, error.what()));
+    throw Error(fmt::format("cannot map {} bytes of shared memory: {}{}", size, error.what(),
+                            limits_behind(error.get_native_error())));
   }
 }
 

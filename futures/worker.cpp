@@ -43,6 +43,7 @@ std::unique_ptr<Worker> Worker::attach(int argc, char** argv) {
   die_with(std::stoi(parent));
   ::unsetenv(launch::parent_variable);
   ignore_stop_signals();
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails, and can say why.
   const int rank = std::stoi(argv[1] + launch::rank_flag.size());
   ::prctl(PR_SET_NAME, fmt::format("lockstep-{}", rank).c_str());
   return std::make_unique<Worker>(rank);

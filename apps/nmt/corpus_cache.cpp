@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <fstream>
 #include <future>
+#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -95,9 +96,9 @@ void write(const fs::path& path, const std::function<void(std::ostream&)>& fill)
     fill(out);
     out.close();
   } catch (const std::ios::failure&) {
-    const std::string reason = std::generic_category().message(errno);
+    const std::error_code reason(errno, std::generic_category());
     fs::remove(path);
-    throw Error(fmt::format("cannot write {}: {}", path.string(), reason));
+    throw std::system_error(reason, "cannot write " + path.string());
   }
 }
 

@@ -4,6 +4,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 from chaos import children_of, is_running, run_chaos, wait_for
 from conftest import command, events, lockstep, training
 
@@ -75,4 +76,20 @@ def test_a_model_that_cannot_be_written_is_no_success(corpus, tmp_path):
     (tmp_path / "model").write_text("in the way")
     arguments = training(corpus, tmp_path, "--max-updates", 1, "--replicas", 1)
     assert f"error: cannot replace {tmp_path / 'model'}" in lockstep(*arguments, code=1)[1]
-    assert not (tmp_path / "model.partial").exists()
+    assert not list(tmp_path.glob("*.partial"))
+
+
+@pytest.mark.parametrize(
+    ("limit", "named"),
+    [
+        ("--fsize=8000000", "file size (ulimit -f) is 8000000 bytes"),
+        ("--fsize=1000", "file size (ulimit -f) is 1000 bytes"),
+        ("--nofile=12", "open files (ulimit -n) is 12"),
+    ],
+)
+def test_a_resource_limit_gives_one_error_that_names_it(corpus, tmp_path, limit, named):
+    arguments = ["prlimit", limit, *command(*training(corpus, tmp_path, *ENDLESS))]
+    done = subprocess.run(arguments, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 1
+    assert "warning" not in done.stderr
+    assert named in done.stderr.splitlines()[-1]
