@@ -15,8 +15,9 @@ class Trainer;
 struct ResumeReport {
   std::filesystem::path checkpoint{};
   std::int64_t update = 0;
-  /// How the build, the hardware or the thread count differs from the checkpoint's. Unless it is
-  /// empty, the run goes on but may not end in the bits of an unbroken one.
+  /// How the build, the hardware, the thread count or a numerical library's environment variable
+  /// differs from the checkpoint's. Unless it is empty, the run goes on but may not end in the bits
+  /// of an unbroken one.
   std::string platform_change{};
   /// What is wrong with each later checkpoint. Those now have names that end in ".damaged".
   std::vector<std::string> damage{};

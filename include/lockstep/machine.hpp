@@ -20,7 +20,7 @@ struct Gpu {
 
 struct Machine {
   std::string compiler{};
-  int cores = 0;  ///< Those that this process may use.
+  int cores = 0;  ///< Those that this process may use, within its CPU quota.
   std::string instruction_set{};
 
   /// Versions, each empty if the build or the machine lacks that part.

@@ -86,7 +86,10 @@ std::string experiment_change(const Checkpoint& before, const Checkpoint& now) {
 
 std::string platform_change(const Checkpoint& before, const Checkpoint& now) {
   std::vector<std::string> changes;
-  list_changes(section_of(before, "platform"), section_of(now, "platform"), changes);
+  const Properties was = section_of(before, "platform");
+  Properties is = section_of(now, "platform");
+  if (!was.contains("environment")) is.erase("environment");  // Older checkpoints do not tell.
+  list_changes(was, is, changes);
   return fmt::to_string(fmt::join(changes, ", "));
 }
 

@@ -164,6 +164,7 @@ Properties Coordinator::Impl::platform_fields() const {
   Properties all{{"lockstep", LOCKSTEP_VERSION},
                  {"compiler", LOCKSTEP_COMPILER},
                  {"hardware", launched_.hardware},
+                 {"environment", launched_.environment},
                  {"threads", std::to_string(options.threads)}};
   if (!sync.fields.empty()) all["replicas"] = std::to_string(pool().size());
   if (options.compression != Compression::none) {

@@ -10,6 +10,7 @@
 #include <ranges>
 #include <set>
 
+#include "src/support/cpu_quota.hpp"
 #include "src/support/require.hpp"
 
 namespace lockstep {
@@ -59,7 +60,8 @@ std::vector<int> choose_gpus(const std::string& devices, const Machine& machine)
 
 int usable_cores() {
   cpu_set_t cores;
-  return ::sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+  const int allowed = ::sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+  return std::min(allowed, cpu_quota().value_or(allowed));
 }
 
 Devices::Devices(const CoordinatorOptions& options) : threads_(options.threads) {

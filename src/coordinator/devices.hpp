@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-/// The cores that this process may run on.
+/// The cores that this process may run on, or those of its CPU quota if they are fewer.
 int usable_cores();
 
 /// Where the replicas run.

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "src/support/numeric_variables.hpp"
 #include "src/support/require.hpp"
 
 namespace lockstep {
@@ -53,7 +54,7 @@ Launcher::Launched Launcher::launch() const {
   }
   const std::vector<std::string> hardware = when_all(std::move(opened)).get();
   const std::set<std::string> kinds(hardware.begin(), hardware.end());
-  return {std::move(pool), fmt::to_string(fmt::join(kinds, " and "))};
+  return {std::move(pool), fmt::to_string(fmt::join(kinds, " and ")), numeric_variables()};
 }
 
 Launcher::Launched Launcher::relaunch() {

@@ -17,7 +17,8 @@ class Launcher {
  public:
   struct Launched {
     std::unique_ptr<futures::ProcessPool> pool;
-    std::string hardware;  ///< Each kind that is among the devices.
+    std::string hardware;     ///< Each kind that is among the devices.
+    std::string environment;  ///< The variables that they inherited and that can change the bits.
   };
 
   /// Throws `UsageError` for options of the machine that are wrong, or that it cannot meet.

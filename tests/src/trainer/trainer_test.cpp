@@ -131,6 +131,29 @@ TEST_F(Training, SaysWhenItResumesOnAnotherPlatform) {
   EXPECT_THAT(seen.changes, ElementsAre("", "threads was '1' and is now '2'"));
 }
 
+TEST_F(Training, SaysWhenALibrarysVariableHasChangedUnlessTheCheckpointCannotTell) {
+  int updates = 0;
+  const auto change = [&] {
+    run("a", {.max_updates = ++updates}, {.replicas = 1});
+    return logged<std::string>("a", "resume", "platform_change").back();
+  };
+  run("a", {.max_updates = ++updates}, {.replicas = 1});
+  for (const char* name : {"ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA", "ONEDNN_CPU_ISA_HINTS",
+                           "MKL_CBWR", "ONEDNN_DEFAULT_FPMATH_MODE", "ATEN_CPU_CAPABILITY",
+                           "MKL_ENABLE_INSTRUCTIONS", "NVIDIA_TF32_OVERRIDE"}) {
+    const ScopedVariable set(name, "x\xff");
+    EXPECT_THAT(change(), testing::HasSubstr(name + std::string("=x?")));
+  }
+  EXPECT_THAT(change(), testing::HasSubstr("NVIDIA_TF32_OVERRIDE"));
+  EXPECT_EQ(change(), "");
+
+  Checkpoint older = read_checkpoint(checkpoint("a", updates));
+  older.sections["platform"].erase("environment");
+  write_checkpoint(checkpoint("a", updates), older);
+  const ScopedVariable set("MKL_CBWR", "AVX2");
+  EXPECT_EQ(change(), "");
+}
+
 TEST_F(Training, RunsOnceAndKeepsOtherRunsOut) {
   Coordinator replicas = start({.replicas = 1});
   Trainer first(replicas, data_, {.directory = folder_ / "a", .max_updates = 1});
