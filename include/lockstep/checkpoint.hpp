@@ -33,7 +33,8 @@ struct Checkpoint {
   TensorMap noise{};
 };
 
-/// Creates or replaces `directory`, all or nothing. Throws `Error` with the path and the reason.
+/// Creates or replaces `directory`, all or nothing. Throws `UsageError` if it holds anything but a
+/// checkpoint, and `Error` with the path and the reason if it cannot be written.
 void write_checkpoint(const std::filesystem::path& directory, const Checkpoint& checkpoint);
 
 /// An older format is upgraded in memory. Throws `DamagedCheckpoint`, or `UsageError` if a file

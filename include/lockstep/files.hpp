@@ -13,12 +13,13 @@ namespace lockstep {
 /// MiB.
 Bytes read_file(const std::filesystem::path& path);
 
-/// Creates or replaces a file. It is on disk when this returns. Throws `Error` with the path and
-/// the reason, and then leaves nothing half written.
+/// Creates or replaces a file, but no device or pipe. It is on disk when this returns. Throws
+/// `Error` with the path and the reason, and then leaves nothing half written.
 void write_file(const std::filesystem::path& path, ByteView contents);
 
-/// The same for a directory and all the files in it, given by name. On a file system that cannot
-/// swap two names, such as NFS, a crash can leave the old contents at `path` + ".old".
+/// The same for a directory and all the files in it, given by name. Whatever else it held goes. On
+/// a file system that cannot swap two names, such as NFS, a crash can leave the old contents at
+/// `path` + ".lockstep.old".
 void write_directory(const std::filesystem::path& path,
                      const std::map<std::string, ByteView>& files);
 

@@ -74,8 +74,8 @@ class Profiler {
   /// Both of the above, as a table.
   [[nodiscard]] std::string summary() const;
 
-  /// Writes the first 200,000 spans in the Trace Event format, for Perfetto. Throws `Error` with
-  /// the path and the reason.
+  /// Writes the first 200,000 spans in the Trace Event format, for Perfetto. Throws `UsageError`
+  /// rather than replace a file that is no such trace, and `Error` with the path and the reason.
   void write_trace(const std::filesystem::path& path) const;
 
  private:

@@ -5,10 +5,12 @@
 
 #include <memory>
 
+#include "src/checkpoint/checkpoint_files.hpp"
 #include "src/checkpoint/format_1.hpp"
 #include "src/checkpoint/safetensors.hpp"
 #include "src/support/files.hpp"
 #include "src/support/json.hpp"
+#include "src/support/require.hpp"
 
 namespace lockstep {
 namespace {
@@ -18,12 +20,6 @@ using nlohmann::json;
 
 constexpr int format_version = 2;
 constexpr std::uintmax_t max_manifest_bytes = 16 << 20;
-constexpr const char* manifest_file = "manifest.json";
-constexpr const char* model_file = "model.safetensors";
-constexpr const char* optimizer_file = "optimizer.safetensors";
-constexpr const char* noise_file = "noise.safetensors";
-
-std::string replica_file(std::size_t rank) { return fmt::format("replica-{}.safetensors", rank); }
 
 std::string checksum(const std::vector<ByteView>& pieces) {
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(),
@@ -35,7 +31,7 @@ std::string checksum(const std::vector<ByteView>& pieces) {
 }
 
 [[noreturn]] void throw_damaged(const fs::path& path, std::string_view problem) {
-  throw DamagedCheckpoint(fmt::format("{} is damaged: {}", path.string(), problem));
+  throw DamagedCheckpoint(fmt::format("{} is damaged: {:.200}", path.string(), problem));
 }
 
 /// Being unable to read a file, for lack of permission say, is no reason to call it damaged.
@@ -46,6 +42,8 @@ Bytes read_part(const fs::path& path, std::uintmax_t max_bytes = UINTMAX_MAX) {
     throw_damaged(path, "it is missing");
   if (!error && size > max_bytes)
     throw_damaged(path, fmt::format("it is over {} bytes", max_bytes));
+  // A pipe might never answer.
+  if (error == std::errc::not_supported) throw_damaged(path, "it is no plain file");
   return read_file(path);
 }
 
@@ -55,7 +53,7 @@ json read_manifest(const fs::path& path) {
     throw UsageError(fmt::format("{} has format {}, and this Lockstep reads up to format {}",
                                  path.string(), version, format_version));
   }
-  const json expected = manifest.at("checksum");
+  const json expected = std::move(manifest.at("checksum"));
   manifest.erase("checksum");
   if (expected != checksum({bytes_of(manifest.dump())}))
     throw_damaged(path, "its checksum is wrong");
@@ -63,6 +61,10 @@ json read_manifest(const fs::path& path) {
 }
 
 TensorMap read_tensors(const fs::path& directory, const json& manifest, const std::string& name) {
+  if (fs::is_regular_file(directory / name) &&
+      header_size(read_head(directory / name, sizeof(std::uint64_t))) > max_header_bytes) {
+    throw_damaged(directory / name, fmt::format("its header is over {} bytes", max_header_bytes));
+  }
   const Bytes file = read_part(directory / name);
   if (manifest.at("files").at(name) != checksum({ByteView(file)})) {
     throw_damaged(directory / name, "its checksum is wrong");
@@ -98,6 +100,11 @@ void require_text(const std::string& name, const Properties& section) {
 }  // namespace
 
 void write_checkpoint(const fs::path& directory, const Checkpoint& checkpoint) {
+  std::error_code ignored;
+  require(!fs::exists(directory, ignored) || holds_only_a_checkpoint(directory),
+          "{} holds something other than a checkpoint, which would be lost; give a new or empty "
+          "directory",
+          directory.string());
   for (const auto& [name, section] : checkpoint.sections) require_text(name, section);
   std::map<std::string, SafetensorsFile> tensors;
   tensors.emplace(model_file, checkpoint.model);
@@ -119,10 +126,9 @@ void write_checkpoint(const fs::path& directory, const Checkpoint& checkpoint) {
   for (const auto& [name, pieces] : files) manifest["files"][name] = checksum(pieces);
   manifest["checksum"] = checksum({bytes_of(manifest.dump())});
   const std::string text = manifest.dump(2) + "\n";
-  if (text.size() > max_manifest_bytes) {
-    throw UsageError(
-        fmt::format("a checkpoint's sections must stay under {} bytes", max_manifest_bytes));
-  }
+  require(text.size() <= max_manifest_bytes && within_json_limits(text),
+          "a checkpoint's sections must stay under {} bytes and about 330,000 fields",
+          max_manifest_bytes);
   files[manifest_file].push_back(bytes_of(text));
   write_pieces(directory, files);
 }

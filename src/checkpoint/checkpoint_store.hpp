@@ -44,7 +44,7 @@ class CheckpointStore {
   void tidy_up(const std::filesystem::path& last_good) const;
 
   /// Waits for the write before, and starts this one. Older checkpoints then go, but for the newest
-  /// and those of the updates in `kept`.
+  /// and those of the updates in `kept`. One that a user has renamed, linked or added to stays.
   void save(std::shared_ptr<const Checkpoint> checkpoint, std::int64_t update,
             std::vector<std::int64_t> kept);
 

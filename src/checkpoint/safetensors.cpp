@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "src/support/json.hpp"
+#include "src/support/require.hpp"
 
 namespace lockstep {
 namespace {
@@ -16,7 +17,8 @@ static_assert(std::endian::native == std::endian::little, "safetensors files are
 
 using nlohmann::json;
 
-constexpr std::uint64_t max_header_bytes = 100'000'000;
+constexpr std::size_t max_name_bytes = 1024;
+constexpr std::size_t max_dimensions = 64;
 constexpr const char* metadata_key = "__metadata__";
 
 /// In the order of `DType`.
@@ -24,7 +26,13 @@ constexpr std::array<std::string_view, 10> dtype_names{"F64", "F32", "F16", "BF1
                                                        "I32", "I16", "I8",  "U8",   "BOOL"};
 
 void require_that(bool condition, std::string_view problem) {
-  if (!condition) throw UsageError(fmt::format("not a valid safetensors file: {}", problem));
+  if (!condition) throw UsageError(fmt::format("not a valid safetensors file: {:.200}", problem));
+}
+
+void require_plausible(const std::string& name, std::size_t dimensions) {
+  require(name.size() <= max_name_bytes && dimensions <= max_dimensions,
+          "the tensor '{:.60}' has a name of over {} bytes, or over {} dimensions", name,
+          max_name_bytes, max_dimensions);
 }
 
 struct Entry {
@@ -41,6 +49,7 @@ std::vector<Entry> parse_header(std::string_view text) {
   std::vector<Entry> entries;
   for (const auto& [name, fields] : header.items()) {
     if (name == metadata_key) continue;
+    require_plausible(name, fields.at("shape").size());
     const auto dtype = fields.at("dtype").get<std::string>();
     const auto* known = std::ranges::find(dtype_names, dtype);
     require_that(known != dtype_names.end(),
@@ -55,6 +64,12 @@ std::vector<Entry> parse_header(std::string_view text) {
 
 }  // namespace
 
+std::uint64_t header_size(ByteView file) {
+  std::array<std::byte, sizeof(std::uint64_t)> bytes{};
+  std::ranges::copy(file.first(std::min(file.size(), bytes.size())), bytes.begin());
+  return std::bit_cast<std::uint64_t>(bytes);
+}
+
 SafetensorsFile::SafetensorsFile(const TensorMap& tensors) {
   // With the widest types first, every tensor is aligned although the format allows no gaps.
   std::vector<const TensorMap::value_type*> order;
@@ -67,6 +82,7 @@ SafetensorsFile::SafetensorsFile(const TensorMap& tensors) {
   for (const auto* entry : order) {
     const auto& [name, tensor] = *entry;
     if (name == metadata_key) throw UsageError(fmt::format("no tensor can be named '{}'", name));
+    require_plausible(name, tensor.shape.size());
     if (tensor.data.size() != byte_size(tensor.dtype, tensor.shape)) {
       throw UsageError(fmt::format("the data of '{}' does not fit its shape", name));
     }
@@ -78,6 +94,8 @@ SafetensorsFile::SafetensorsFile(const TensorMap& tensors) {
   }
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');
+  require(text.size() <= max_header_bytes && within_json_limits(text),
+          "{} tensors are too many for the header of one safetensors file", tensors.size());
   const std::uint64_t header_bytes = text.size();
   header_.resize(sizeof header_bytes + header_bytes);
   std::memcpy(header_.data(), &header_bytes, sizeof header_bytes);
@@ -101,12 +119,12 @@ Bytes to_safetensors(const TensorMap& tensors) {
 }
 
 TensorMap from_safetensors(ByteView file) {
-  std::uint64_t header_bytes = 0;
+  const std::uint64_t header_bytes = header_size(file);
   require_that(file.size() >= sizeof header_bytes, "it is too short for a header");
-  std::memcpy(&header_bytes, file.data(), sizeof header_bytes);
   file = file.subspan(sizeof header_bytes);
-  require_that(header_bytes <= std::min<std::uint64_t>(file.size(), max_header_bytes),
-               "its header is cut short or too long");
+  require_that(header_bytes <= max_header_bytes,
+               fmt::format("its header is over {} bytes", max_header_bytes));
+  require_that(header_bytes <= file.size(), "its header is cut short");
   const ByteView data = file.subspan(header_bytes);
 
   std::vector<Entry> entries;

@@ -6,13 +6,14 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "lockstep/files.hpp"
+#include "src/support/files.hpp"
 
 namespace lockstep {
 namespace {
 
 constexpr std::size_t max_spans = 200'000;
 constexpr double least_slowdown = 1.25;
+constexpr std::string_view trace_start = "{\"traceEvents\": [\n";
 
 std::string lane_name(int rank) {
   return rank == Span::coordinator ? "coordinator" : fmt::format("replica {}", rank);
@@ -84,6 +85,7 @@ std::string Profiler::summary() const {
 
 void Profiler::write_trace(const std::filesystem::path& path) const {
   using nlohmann::json;
+  require_own_file(path, trace_start, "trace");
   std::unique_lock lock(mutex_);
   std::vector<std::string> events;
   const auto add_event = [&events](int rank, json event) {
@@ -103,8 +105,7 @@ void Profiler::write_trace(const std::filesystem::path& path) const {
                      {"dur", microseconds(end_ns - begin_ns)}});
   }
   lock.unlock();
-  write_file(path,
-             bytes_of(fmt::format("{{\"traceEvents\": [\n{}\n]}}\n", fmt::join(events, ",\n"))));
+  write_file(path, bytes_of(fmt::format("{}{}\n]}}\n", trace_start, fmt::join(events, ",\n"))));
 }
 
 }  // namespace lockstep

@@ -1,10 +1,11 @@
 #include "src/scaling/batch_journal.hpp"
 
+#include <algorithm>
 #include <climits>
-#include <sstream>
+#include <ranges>
 
-#include "lockstep/files.hpp"
 #include "src/checkpoint/sections.hpp"
+#include "src/support/files.hpp"
 #include "src/support/json.hpp"
 
 namespace lockstep {
@@ -14,32 +15,41 @@ namespace fs = std::filesystem;
 using Choice = std::pair<std::int64_t, int>;
 
 constexpr const char* journal_section = "batch sizes";
+constexpr std::string_view journal_start = R"({"event":"batch_size","update":1,"batches":)";
+constexpr std::size_t max_journal_bytes = 60'000'000;
+constexpr std::ptrdiff_t max_journal_lines = 1'200'000;
+constexpr std::size_t max_journal_line_bytes = 65'536;
 
-std::optional<Choice> choice_in(const std::string& line) {
-  try {
-    const nlohmann::json object = parse_json(line);
-    const auto count = [&](const char* key, std::uint64_t most) -> std::int64_t {
-      const nlohmann::json& value = object.at(key);
-      return value.is_number_unsigned() && value <= most ? value.get<std::int64_t>() : 0;
-    };
-    const Choice choice{count("update", INT64_MAX - 1),
-                        static_cast<int>(count("batches", INT_MAX))};
-    if (choice.first > 0 && choice.second > 0) return choice;
-  } catch (const nlohmann::json::exception&) {  // NOLINT(bugprone-empty-catch): it has none.
-  }
-  return std::nullopt;
+std::optional<Choice> choice_in(std::string_view line) {
+  if (line.size() > max_journal_line_bytes || !within_json_limits(line)) return std::nullopt;
+  const auto object = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+  const auto count = [&](const char* key, std::uint64_t most) -> std::int64_t {
+    const auto value = object.find(key);
+    const bool fits =
+        value != object.end() && value->is_number_unsigned() && value->get<std::uint64_t>() <= most;
+    return fits ? value->get<std::int64_t>() : 0;
+  };
+  const Choice choice{count("update", INT64_MAX - 1), static_cast<int>(count("batches", INT_MAX))};
+  return choice.first > 0 && choice.second > 0 ? std::optional(choice) : std::nullopt;
 }
 
 /// `on_bad_line` gets the number of a line that is neither a choice nor blank.
 std::map<std::int64_t, int> read_choices(const fs::path& path,
                                          const std::function<void(int)>& on_bad_line) {
+  const Bytes file = read_head(path, max_journal_bytes + 1);
+  const std::string_view text = text_of(file);
+  require(text.size() <= max_journal_bytes && std::ranges::count(text, '\n') <= max_journal_lines,
+          "{} is too large for a journal of batch sizes: it is over {} bytes or {} lines",
+          path.string(), max_journal_bytes, max_journal_lines);
   std::map<std::int64_t, int> choices;
-  std::istringstream text{std::string(text_of(read_file(path)))};
-  int number = 1;
-  for (std::string line; std::getline(text, line); ++number) {
+  int number = 0;
+  for (const auto each : std::views::split(text, '\n')) {
+    const std::string_view line(each.begin(), each.end());
+    ++number;
+    if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
     if (const std::optional<Choice> choice = choice_in(line)) {
       choices[choice->first] = choice->second;
-    } else if (line.find_first_not_of(" \t\r") != std::string::npos) {
+    } else {
       on_bad_line(number);
     }
   }
@@ -52,6 +62,7 @@ BatchJournal::BatchJournal(const TrainerOptions& options)
     : path_(options.directory / "batch-sizes.jsonl"),
       replay_(options.scaling.replay),
       choices_{{1, options.batches_per_update}} {
+  if (!replays_in_place()) require_own_file(path_, journal_start, "journal of batch sizes");
   if (replay_.empty()) return;
   choices_ = read_choices(replay_, [this](int line) {
     throw UsageError(fmt::format(
@@ -101,7 +112,13 @@ void BatchJournal::record(const BatchChoiceReport& choice) {
   log_->write("batch_size", {{"update", choice.update}, {"batches", choice.batches}});
 }
 
+bool BatchJournal::replays_in_place() const {
+  std::error_code absent;
+  return fs::equivalent(replay_, path_, absent);
+}
+
 void BatchJournal::rewrite() {
+  if (replays_in_place()) return;
   std::string text;
   for (const auto& [from, batches] : choices_) {
     text +=

@@ -15,8 +15,9 @@ namespace lockstep {
 /// recovery, so the lost updates are made again as they were.
 class BatchJournal {
  public:
-  /// Throws `UsageError`, with the line, for a file to replay that is no journal. It writes nothing
-  /// before `rewrite` or `resume`.
+  /// Throws `UsageError`, with the line, for a file to replay that is no journal, and if the run's
+  /// directory has a user's file under the journal's name. It writes nothing before `rewrite` or
+  /// `resume`.
   explicit BatchJournal(const TrainerOptions& options);
 
   void rewrite();
@@ -40,6 +41,8 @@ class BatchJournal {
   static int at(const Choices& choices, std::int64_t update) {
     return std::prev(choices.upper_bound(update))->second;
   }
+  /// The file to replay is then the journal too, and stays as the user wrote it.
+  [[nodiscard]] bool replays_in_place() const;
   void require_agreement(const Choices& saved, std::int64_t update) const;
 
   std::filesystem::path path_;

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdio>
 
-#include "lockstep/error.hpp"
+#include "src/support/require.hpp"
 
 namespace lockstep {
 namespace {
@@ -66,7 +66,7 @@ class Staging {
   /// For file systems that cannot swap, such as NFS. A kill between the moves leaves the old
   /// contents under the name `old`.
   void replace_in_two_moves() {
-    const fs::path old = target_.string() + ".old";
+    const fs::path old = target_.string() + ".lockstep.old";
     fs::remove_all(old);
     move_path(target_, old);
     try {
@@ -111,24 +111,51 @@ void write_all(const FileDescriptor& file, ByteView contents, const fs::path& pa
   }
 }
 
-Bytes read_file(const fs::path& path) try {
+Bytes read_head(const fs::path& path, std::size_t most) try {
   const std::string action = "read " + path.string();
   const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC), action);
   Bytes contents;
-  const bool regular = fs::is_regular_file(path);
-  if (regular) contents.reserve(fs::file_size(path));
+  if (fs::is_regular_file(path)) contents.reserve(std::min<std::size_t>(fs::file_size(path), most));
   std::array<std::byte, 1 << 16> chunk{};
-  while (const ssize_t count = ::read(file.get(), chunk.data(), chunk.size())) {
+  while (const ssize_t count =
+             ::read(file.get(), chunk.data(), std::min(chunk.size(), most - contents.size()))) {
     if (count < 0 && errno != EINTR) throw_system_error(action);
     if (count > 0) contents.insert(contents.end(), chunk.begin(), chunk.begin() + count);
-    if (!regular && contents.size() > max_stream_bytes) throw_system_error(action, EFBIG);
   }
   return contents;
 } catch (const Error& error) {
   throw UsageError(error.what());
 }
 
+Bytes read_file(const fs::path& path) {
+  std::error_code ignored;
+  if (fs::is_regular_file(path, ignored)) return read_head(path, SIZE_MAX);
+  Bytes contents = read_head(path, max_stream_bytes);
+  require(contents.size() < max_stream_bytes,
+          "cannot read {}: File too large; a pipe or a device must give less than {} MiB",
+          path.string(), max_stream_bytes >> 20);
+  return contents;
+}
+
+bool begins_with(const fs::path& path, std::string_view mark) try {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored) && text_of(read_head(path, mark.size())) == mark;
+} catch (const UsageError&) {
+  return false;
+}
+
+void require_own_file(const fs::path& path, std::string_view mark, std::string_view kind) {
+  std::error_code absent;
+  const bool holds_nothing = fs::file_size(path, absent) == 0 || absent;
+  require(holds_nothing || begins_with(path, mark),
+          "{} is no {} that Lockstep wrote, and would be replaced; move it away", path.string(),
+          kind);
+}
+
 void write_file(const fs::path& path, ByteView contents) {
+  std::error_code ignored;
+  require(!fs::is_other(fs::status(path, ignored)),
+          "cannot replace {}: it is a device, a pipe or a socket", path.string());
   Staging staging(path);
   write_synced(staging.path(), {contents});
   staging.commit();

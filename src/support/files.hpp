@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "futures/file_descriptor.hpp"
@@ -11,8 +12,20 @@
 /// What the library needs beyond the public functions.
 namespace lockstep {
 
-/// Ends the name of a file or directory that is still being written, or is being removed.
-inline constexpr const char* partial_suffix = ".partial";
+/// Ends the name of a file or directory that is still being written, or is being removed. Whatever
+/// has such a name is taken to be Lockstep's, so ".partial" alone would not do.
+inline constexpr const char* partial_suffix = ".lockstep.partial";
+
+/// As `read_file`, but it stops after `most` bytes.
+Bytes read_head(const std::filesystem::path& path, std::size_t most);
+
+/// False for anything but a plain file that can be read.
+bool begins_with(const std::filesystem::path& path, std::string_view mark);
+
+/// Throws `UsageError` unless the file is absent or empty, or begins with `mark`, as each `kind`
+/// that Lockstep writes does.
+void require_own_file(const std::filesystem::path& path, std::string_view mark,
+                      std::string_view kind);
 
 /// Creates the directory and its parents. Throws `Error` with the path and the reason.
 void make_directories(const std::filesystem::path& directory);

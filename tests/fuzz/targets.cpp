@@ -15,6 +15,8 @@
 #include "futures/server.hpp"
 #include "lockstep/files.hpp"
 #include "replica/calls/protocol.hpp"
+#include "src/scaling/batch_journal.hpp"
+#include "src/support/cpu_quota.hpp"
 #include "src/support/json.hpp"
 #include "src/support/temporary_directory.hpp"
 #include "src/trainer/trainer_state.hpp"
@@ -161,6 +163,51 @@ bool manifest(ByteView input) try {
 
 std::vector<Bytes> manifest_seeds() { return {read_file(checkpoint_folder() / "manifest.json")}; }
 
+/// What it has taken, it must also write and take again.
+bool journal(ByteView input) try {
+  static const TemporaryDirectory folder;
+  std::ofstream(folder / "given") << text_of(input);
+  const auto replay = [](const char* name) {
+    return BatchJournal({.directory = folder / "run", .scaling = {.replay = folder / name}});
+  };
+  BatchJournal given = replay("given");
+  given.rewrite();
+  const BatchJournal again = replay("run/batch-sizes.jsonl");
+  promise(again.open_from() == given.open_from());
+  for (const std::int64_t update : {std::int64_t{1}, std::int64_t{500}, given.open_from()}) {
+    promise(given.batches_in(update) > 0 && again.batches_in(update) == given.batches_in(update));
+  }
+  return true;
+} catch (const UsageError&) {
+  return false;
+}
+
+std::vector<Bytes> journal_seeds() {
+  return {
+      copy_of("\ufeff{\"update\": 1, \"batches\": 8}\r\n\n"
+              R"({"event":"batch_size","update":500,"batches":32,"why":[{}]})")};
+}
+
+/// The input is the list of mounts, the list of groups and a quota, with a bar after each.
+bool cgroup(ByteView input) {
+  static const TemporaryDirectory root;
+  std::istringstream parts{std::string(text_of(input))};
+  for (const char* name : {"proc/self/mountinfo", "proc/self/cgroup", "c g/b/cpu.max"}) {
+    std::string part;
+    std::getline(parts, part, '|');
+    std::filesystem::create_directories((root / name).parent_path());
+    std::ofstream(root / name) << part;
+  }
+  const std::optional<int> cores = cpu_quota(root / "");
+  promise(cores.value_or(1) >= 1);
+  return cores.has_value();
+}
+
+std::vector<Bytes> cgroup_seeds() {
+  return {copy_of("4 3 0:4 /a /c\\040g rw - cgroup2 none rw\n|0::/a/b/c\n|250000 100000\n|"),
+          copy_of("4 3 0:4 / /c\\040g rw - cgroup none rw,cpu\n|2:cpu,cpuacct:/b\n|5 10\n|")};
+}
+
 bool corpus(ByteView input) try {
   const std::size_t step = input.size() % 5 == 0 ? 3 : 4096;
   const auto chunks = [rest = text_of(input), step]() mutable {
@@ -212,10 +259,9 @@ std::vector<Bytes> cache_seeds() {
 
 const std::map<std::string, FuzzTarget>& fuzz_targets() {
   static const std::map<std::string, FuzzTarget> all{
-      {"frames", {frames, frame_seeds}},
-      {"safetensors", {safetensors, safetensors_seeds}},
-      {"manifest", {manifest, manifest_seeds}},
-      {"corpus", {corpus, corpus_seeds}},
+      {"frames", {frames, frame_seeds}},        {"safetensors", {safetensors, safetensors_seeds}},
+      {"manifest", {manifest, manifest_seeds}}, {"journal", {journal, journal_seeds}},
+      {"cgroup", {cgroup, cgroup_seeds}},       {"corpus", {corpus, corpus_seeds}},
       {"cache", {cache, cache_seeds}}};
   return all;
 }

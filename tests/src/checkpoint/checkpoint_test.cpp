@@ -1,6 +1,9 @@
 #include "lockstep/checkpoint.hpp"
 
+#include <sys/stat.h>
+
 #include "lockstep/files.hpp"
+#include "lockstep/profiler.hpp"
 #include "tests/support/helpers.hpp"
 
 namespace lockstep::test {
@@ -20,8 +23,8 @@ Checkpoint example() {
 }
 
 Bytes safetensors_of(const std::string& header, std::size_t data_bytes) {
-  std::string file(8, '\0');
-  file[0] = static_cast<char>(header.size());
+  std::string file;
+  for (int shift = 0; shift < 64; shift += 8) file += static_cast<char>(header.size() >> shift);
   file += header + std::string(data_bytes, '\0');
   return {bytes_of(file).begin(), bytes_of(file).end()};
 }
@@ -49,6 +52,51 @@ TEST(Safetensors, RefusesAHeaderThatLies) {
         R"("dtype":"C64","shape":[1],"data_offsets":[0,8])", R"("dtype":"F32","shape":[2])"}) {
     EXPECT_THROW(read(fields), UsageError) << fields;
   }
+}
+
+TEST(Safetensors, RefusesAHeaderPastALimitInAFewWords) {
+  std::string zeros = "[";
+  while (zeros.size() < 2'000'100) zeros += "0,";
+  const std::string tensor = R"(":{"dtype":"U8","data_offsets":[0,0],"shape":)";
+  const std::map<std::string, std::string> causes{
+      {std::string((16 << 20) + 1, ' '), "over 16777216 bytes"},
+      {zeros + "0]", "over 1,000,000 keys"},
+      {std::string(17, '[') + std::string(17, ']'), "over 16 levels"},
+      {'"' + std::string(50'000, 'x'), "missing closing quote"},
+      {"{\"" + std::string(1025, 'x') + tensor + "[0]}}", "a name of over 1024 bytes"},
+      {"{\"t" + tensor + zeros.substr(0, 129) + "0]}}", "over 64 dimensions"}};
+  for (const auto& [header, cause] : causes) {
+    const Bytes file = safetensors_of(header, 0);
+    EXPECT_THAT([&] { from_safetensors(file); },
+                testing::ThrowsMessage<UsageError>(
+                    testing::AllOf(testing::HasSubstr(cause), testing::SizeIs(testing::Lt(300U)))));
+  }
+}
+
+TEST(Safetensors, CountsNothingInsideAString) {
+  const TensorMap tensors{{R"(\"[[[[[[[[[[[[[[[[[[\)", HostTensor::of<float>({1})}};
+  EXPECT_TRUE(from_safetensors(to_safetensors(tensors)) == tensors);
+}
+
+TEST(Checkpoint, ReplacesNothingButACheckpoint) {
+  const TemporaryDirectory folder;
+  write_checkpoint(folder / "run/checkpoints/update-00000001", example());
+  write_checkpoint(folder / "noted", example());
+  for (const char* name : {"noted/notes.txt", "notes/notes.txt", "model/model.safetensors",
+                           "site/manifest.json", "file"}) {
+    write_file(folder / name, bytes_of("mine"));
+    EXPECT_THAT([&] { write_checkpoint(folder / *fs::path(name).begin(), {}); },
+                fails_with<UsageError>("would be lost"));
+    EXPECT_EQ(text_of(read_file(folder / name)), "mine");
+  }
+  EXPECT_THROW(write_checkpoint(folder / "run", {}), UsageError);
+  EXPECT_EQ(read_checkpoint(folder / "run/checkpoints/update-00000001").seed, example().seed);
+
+  fs::create_directory(folder / "empty");
+  write_checkpoint(folder / "empty", {.replicas = {{}, {}}, .noise = example().model});
+  fs::remove(folder / "empty/model.safetensors");
+  write_checkpoint(folder / "empty", example());
+  EXPECT_EQ(read_checkpoint(folder / "empty").seed, example().seed);
 }
 
 TEST(Checkpoint, ReadsBackWhatWasWrittenLast) {
@@ -100,6 +148,34 @@ TEST(Checkpoint, RefusesANewerFormat) {
   EXPECT_THAT(
       [] { read_edited("manifest.json", R"("format_version": 2)", R"("format_version": 3)"); },
       fails_with<UsageError>("has format 3"));
+}
+
+TEST(Files, LeaveAloneWhatAUserKeepsBesideThem) {
+  const TemporaryDirectory folder;
+  const std::vector<std::string> mine{"f.partial", "d.partial/notes", "d.old/notes"};
+  for (const std::string& name : mine) write_file(folder / name, bytes_of("mine"));
+  for (int round = 0; round < 2; ++round) {
+    write_file(folder / "f", {});
+    write_directory(folder / "d", {{"a", {}}});
+  }
+  for (const std::string& name : mine) EXPECT_EQ(text_of(read_file(folder / name)), "mine");
+
+  ASSERT_EQ(::mkfifo((folder / "pipe").c_str(), 0600), 0);
+  EXPECT_THROW(write_file(folder / "pipe", {}), UsageError);
+  EXPECT_TRUE(fs::is_fifo(folder / "pipe"));
+}
+
+TEST(Files, ATraceReplacesOnlyATrace) {
+  const TemporaryDirectory folder;
+  Profiler profiler;
+  profiler.write_trace(folder / "ours.json");
+  profiler.add({.phase = "later"});
+  profiler.write_trace(folder / "ours.json");
+  EXPECT_THAT(text_of(read_file(folder / "ours.json")), testing::HasSubstr("later"));
+
+  write_file(folder / "theirs.json", bytes_of(R"({"traceEvents": []})"));
+  EXPECT_THAT([&] { profiler.write_trace(folder / "theirs.json"); },
+              fails_with<UsageError>("theirs.json is no trace that Lockstep wrote"));
 }
 
 TEST(Files, AFailedWriteKeepsTheOldDirectoryAndLeavesNothingElse) {

@@ -107,8 +107,8 @@ TEST_F(Disk, HasAllOfACheckpointSyncedBeforeItGetsItsName) {
   EXPECT_THAT(calls_seen,
               ElementsAre("write manifest.json", "fsync manifest.json", "write model.safetensors",
                           "fsync model.safetensors", "write optimizer.safetensors",
-                          "fsync optimizer.safetensors", "fsync update-00000001.partial",
-                          "rename update-00000001.partial", "fsync checkpoints"));
+                          "fsync optimizer.safetensors", "fsync update-00000001.lockstep.partial",
+                          "rename update-00000001.lockstep.partial", "fsync checkpoints"));
 }
 
 TEST_F(Disk, KeepsEveryCheckpointWithAKeepLastOfZero) {
@@ -161,6 +161,39 @@ TEST_F(Disk, WithADamagedCheckpointResumesFromTheOneBefore) {
       EXPECT_THAT(checkpoints(name),
                   ElementsAre("update-00000003", "update-00000004.damaged", "update-00000005"));
     }
+  }
+}
+
+TEST_F(Disk, KeepsAllThatAUserHasPutAmongTheCheckpoints) {
+  run("a", {.max_updates = 3, .save_interval_updates = 1, .keep_last = 0}, one_);
+  const fs::path all = folder_ / "a/checkpoints";
+  fs::copy(all / "update-00000002", all / "update-2");
+  fs::rename(all / "update-00000001", folder_ / "elsewhere");
+  fs::create_directory_symlink(folder_ / "elsewhere", all / "update-00000001");
+  const std::vector<std::string> mine{"update-00000000/model.safetensors",
+                                      "update-00000002/notes",
+                                      "update-00000099/notes",
+                                      "update-00000003.damaged/notes",
+                                      "update-00000004.partial/notes",
+                                      "removed.partial/notes",
+                                      "download.partial",
+                                      "update-00000003.old/notes"};
+  for (const std::string& name : mine) write_file(all / name, bytes_of("mine"));
+  write_file(all / "update-00000000/manifest.json", bytes_of("{}"));
+  write_file(all / "update-00000004/notes", bytes_of("in the way"));
+  write_file(all / "update-00000007.partial/manifest.json", {});  // The first release's crash.
+  fs::resize_file(all / "update-00000003/model.safetensors", 1);
+
+  run("a", {.max_updates = 5, .save_interval_updates = 1, .keep_last = 1}, one_);
+  EXPECT_TRUE(weights_ == undisturbed({.max_updates = 5}));
+  for (const std::string& name : mine) EXPECT_EQ(text_of(read_file(all / name)), "mine");
+  EXPECT_EQ(text_of(read_file(all / "update-00000004.kept/notes")), "in the way");
+  for (const char* name : {"update-00000001", "update-00000002", "update-2"}) {
+    EXPECT_NO_THROW(read_checkpoint(all / name));
+  }
+  EXPECT_TRUE(fs::exists(all / "update-00000003.damaged-2/manifest.json"));
+  for (const char* gone : {"update-00000003", "update-00000004", "update-00000007.partial"}) {
+    EXPECT_FALSE(fs::exists(all / gone)) << gone;
   }
 }
 

@@ -192,6 +192,18 @@ TEST_F(Scaled, AResumedRunTakesItsChoicesFromTheJournalAndTheCheckpoint) {
               fails_with<UsageError>("it has 4 batches in update 2, where this run took 3"));
 }
 
+TEST_F(Scaled, AJournalThatAUserWroteIsNeverReplaced) {
+  const std::string mine = R"({"update": 1, "batches": 5, "why": "a hunch"})";
+  write_file(journal("a"), bytes_of(mine));
+  EXPECT_THAT([&] { run("a", {.scaling = {.max_batches = 8}, .max_updates = 1}, measuring(1)); },
+              fails_with<UsageError>("batch-sizes.jsonl is no journal", "move it away"));
+  for (const int updates : {1, 2}) {
+    run("a", {.scaling = {.replay = journal("a")}, .max_updates = updates}, measuring(1));
+  }
+  EXPECT_THAT(of_updates("a", "batch_count"), ElementsAre(5, 5));
+  EXPECT_EQ(text_of(read_file(journal("a"))), mine);
+}
+
 TEST_F(Scaled, WhatMakesNoSenseIsRefused) {
   const auto refuses = [this](const BatchScaling& scaling, const char* reason,
                               const CoordinatorOptions& pool = measuring(1)) {
@@ -209,6 +221,7 @@ TEST_F(Scaled, WhatMakesNoSenseIsRefused) {
     write_file(folder_ / "bad", bytes_of(std::string("{\"update\": 1, \"batches\": 4}\n") + line));
     refuses({.replay = folder_ / "bad"}, "line 2 of");
   }
+  refuses({.replay = "/dev/zero"}, "over 60000000 bytes");
   write_file(folder_ / "bad", {});
   refuses({.replay = folder_ / "bad"}, "no batch size for update 1");
 

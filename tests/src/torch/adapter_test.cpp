@@ -284,7 +284,7 @@ TEST(Torch, DoesNotBreakTheRemovalOfAnOldDirectory) {
   const TemporaryDirectory folder;
   for (const char* name : {"old", "new"}) write_directory(folder / "replaced", {{name, {}}});
   EXPECT_FALSE(std::filesystem::exists(folder / "replaced/old"));
-  EXPECT_FALSE(std::filesystem::exists(folder / "replaced.partial"));
+  EXPECT_FALSE(std::filesystem::exists(folder / "replaced.lockstep.partial"));
 }
 
 TEST(Torch, RefusesTheStateOfAnotherModule) {
