@@ -86,6 +86,7 @@ set_target_properties(lockstep_program PROPERTIES OUTPUT_NAME lockstep)
 target_link_libraries(lockstep_program PRIVATE
   lockstep_transformer lockstep_watch cxxopts::cxxopts nlohmann_json::nlohmann_json
   $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+target_include_directories(lockstep_program SYSTEM PRIVATE "${PROTOZERO_INCLUDE_DIR}")
 lockstep_compile_as_units(lockstep_program)
 # Without std::regex, cxxopts compiles in a third of the time.
 target_compile_definitions(lockstep_program PRIVATE CXXOPTS_NO_REGEX)

@@ -20,7 +20,16 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
 
+    # The last of these is made first, and so marks the folder as this script's.
+    names = ["vocabulary.spm", "source.txt", "target.txt", "tokens.json.gz"]
+    taken = [args.data / name for name in names if (args.data / name).exists()]
+    if taken and not (args.data / names[-1]).exists():
+        parser.error(f"{taken[0]} would be replaced; give another --data")
+    if any(path.samefile(given) for path in taken for given in [args.source, args.target]):
+        parser.error(f"the text is in --data {args.data}, where it would be replaced")
+
     args.data.mkdir(parents=True, exist_ok=True)
+    (args.data / names[-1]).touch()
     with tempfile.TemporaryDirectory() as run:
         command = [args.lockstep, "train", "--source", args.source, "--target", args.target]
         command += ["--out", run, "--vocab-size", "8000", "--devices", "cpu"]

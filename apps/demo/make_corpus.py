@@ -95,12 +95,21 @@ def write_corpus(folder: Path, sizes: dict[str, int]) -> None:
     pairs = list(unique.items())
     rng.shuffle(pairs)
 
-    folder.mkdir(parents=True, exist_ok=True)
+    files = {}
     for name, size in sizes.items():
         chosen, pairs = pairs[:size], pairs[size:]
         for side, language in enumerate(["en", "de"]):
             text = "".join(pair[side] + "\n" for pair in chosen)
-            (folder / f"{name}.{language}").write_text(text, encoding="utf-8")
+            files[folder / f"{name}.{language}"] = text.encode()
+
+    for path, contents in files.items():
+        if path.exists() and path.read_bytes() != contents:
+            raise SystemExit(
+                f"error: {path} holds other text; move it away, or give another folder"
+            )
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, contents in files.items():
+        path.write_bytes(contents)
 
 
 def main() -> None:

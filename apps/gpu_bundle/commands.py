@@ -53,8 +53,11 @@ class Runner:
     def start(self, name: str, *words: object, output: Path | None = None) -> Iterator[Command]:
         """It prints to the log, or else to `output`. All that it starts is killed at the end."""
         require(time.monotonic() < self.deadline, "out of time before it began")
-        path = self.logs / (re.sub(r"\W+", "-", name).strip("-") + ".log")
-        with path.open("w") as log, output.open("w") if output else log as printed:
+        stem = re.sub(r"\W+", "-", name).strip("-")
+        path, number = self.logs / f"{stem}.log", 1
+        while path.exists():
+            path = self.logs / f"{stem}-{(number := number + 1)}.log"
+        with path.open("x") as log, output.open("w") if output else log as printed:
             process = subprocess.Popen(
                 list(map(str, words)),
                 stdin=subprocess.PIPE,

@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
+#include <fstream>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "apps/nmt/marian.hpp"
 #include "lockstep/files.hpp"
@@ -15,6 +17,11 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 
 constexpr const char* weights_file = "model.safetensors";
+constexpr std::array<std::string_view, 7> model_files{
+    weights_file, "config.json", "generation_config.json", "tokenizer_config.json", "vocab.json",
+    "source.spm", "target.spm"};
+
+using Files = std::map<std::string, ByteView>;
 
 json piece_ids(const Vocabulary& vocabulary) {
   json ids = {{"<pad>", vocabulary.size()}};
@@ -24,8 +31,18 @@ json piece_ids(const Vocabulary& vocabulary) {
   return ids;
 }
 
-void write_files(const fs::path& directory, const Blueprint& blueprint,
-                 std::map<std::string, ByteView> files) {
+/// In the order of their names, so `config.json`, which tells whose they are, comes first.
+void update_directory(const fs::path& directory, const Files& files) {
+  if (!fs::is_directory(directory)) return write_directory(directory, files);
+  if (holds_other_model(directory)) {
+    throw UsageError(directory.string() +
+                     " holds a model that Lockstep did not write; move it away");
+  }
+  for (const auto& [name, contents] : files) write_file(directory / name, contents);
+}
+
+void write_files(const fs::path& directory, const Blueprint& blueprint, Files files,
+                 void (*write)(const fs::path&, const Files&)) {
   const auto& [config, vocabulary] = blueprint;
   const int pad = vocabulary.size();
   const Token eos = vocabulary.eos();
@@ -45,13 +62,40 @@ void write_files(const fs::path& directory, const Blueprint& blueprint,
       {"source.spm", vocabulary.serialized(Side::source)},
       {"target.spm", vocabulary.serialized(Side::target)}};
   for (const auto& [name, text] : texts) files[name] = bytes_of(text);
-  write_directory(directory, files);
+  write(directory, files);
+}
+
+Bytes weights_file_of(const Blueprint& blueprint, TensorMap weights) {
+  return to_safetensors(marian::export_weights(blueprint.config, std::move(weights)));
+}
+
+/// The limit is that of `from_safetensors`, which could only tell once all the file is in memory.
+TensorMap read_weights(const fs::path& path) {
+  constexpr std::uint64_t max_header_bytes = 16 << 20;
+  std::uint64_t header_bytes = 0;
+  if (fs::is_regular_file(path)) {
+    std::ifstream(path).read(reinterpret_cast<char*>(&header_bytes), sizeof header_bytes);
+  }
+  if (header_bytes <= max_header_bytes) return from_safetensors(read_file(path));
+  throw UsageError(
+      fmt::format("its {} is not a valid safetensors file: its header is over {} bytes",
+                  weights_file, max_header_bytes));
 }
 
 json read_object(const fs::path& path) {
   json object = json::parse(text_of(read_file(path)), nullptr, false);
   if (object.is_object()) return object;
   throw UsageError(fmt::format("its {} is not a JSON object", path.filename().string()));
+}
+
+bool is_own_model_config(const fs::path& path) try {
+  if (!fs::is_regular_file(path)) return false;
+  const json ours = json::parse(marian::Config::parse(text_of(read_file(path))).to_json());
+  json merged = ours;
+  merged.update(read_object(path));
+  return merged == ours;
+} catch (const UsageError&) {
+  return false;
 }
 
 /// Those before `<pad>`, whose id is `pad`. A converted model may have rows that no piece names.
@@ -119,28 +163,40 @@ auto with_error_context(const fs::path& directory, Read read) try {
 
 }  // namespace
 
+bool holds_other_model(const fs::path& directory) {
+  const auto has = [&](std::string_view name) {
+    return fs::exists(fs::symlink_status(directory / name));
+  };
+  return std::ranges::any_of(model_files, has) && !is_own_model_config(directory / "config.json");
+}
+
 void require_replaceable(const fs::path& directory) {
   if (!fs::exists(directory)) return;
   if (!fs::is_directory(directory)) throw UsageError(directory.string() + " is not a directory");
-  const bool is_model =
-      fs::exists(directory / weights_file) && fs::exists(directory / "source.spm");
-  const std::set<fs::path> ours{
-      weights_file, "config.json", "generation_config.json", "tokenizer_config.json", "vocab.json",
-      "source.spm", "target.spm"};
+  const bool ours = !holds_other_model(directory);
   for (const fs::path& path : fs::directory_iterator(directory)) {
-    if (is_model && ours.contains(path.filename()) && fs::is_regular_file(path)) continue;
-    throw UsageError(fmt::format("writing a model to {} would remove its '{}'", directory.string(),
-                                 path.filename().string()));
+    const std::string name = path.filename();
+    if (ours && std::ranges::count(model_files, name) > 0 && fs::is_regular_file(path)) continue;
+    throw UsageError(fmt::format(
+        "writing a model to {} would remove its '{}', which is no part of a model that Lockstep "
+        "wrote; give another directory",
+        directory.string(), name));
   }
 }
 
-void write_blueprint(const fs::path& directory, const Blueprint& blueprint) {
-  write_files(directory, blueprint, {});
+void write_model(const fs::path& directory, const Blueprint& blueprint, TensorMap weights) {
+  const Bytes file = weights_file_of(blueprint, std::move(weights));
+  require_replaceable(directory);
+  write_files(directory, blueprint, {{weights_file, file}}, write_directory);
 }
 
-void write_model(const fs::path& directory, const Blueprint& blueprint, TensorMap weights) {
-  const Bytes file = to_safetensors(marian::export_weights(blueprint.config, std::move(weights)));
-  write_files(directory, blueprint, {{weights_file, file}});
+void update_blueprint(const fs::path& directory, const Blueprint& blueprint) {
+  write_files(directory, blueprint, {}, update_directory);
+}
+
+void update_model(const fs::path& directory, const Blueprint& blueprint, TensorMap weights) {
+  const Bytes file = weights_file_of(blueprint, std::move(weights));
+  write_files(directory, blueprint, {{weights_file, file}}, update_directory);
 }
 
 Blueprint read_blueprint(const fs::path& directory) {
@@ -151,7 +207,7 @@ TrainedModel read_model(const fs::path& directory) {
   return with_error_context(directory, [&] {
     TrainedModel model{blueprint_in(directory)};
     refuse_other_weight_formats(directory);
-    TensorMap theirs = from_safetensors(read_file(directory / weights_file));
+    TensorMap theirs = read_weights(directory / weights_file);
     model.weights = marian::import_weights(model.config, std::move(theirs));
     model.config.has_logit_bias = model.weights.contains(marian::logit_bias);
     model.config.has_start = model.weights.contains(marian::start);

@@ -19,14 +19,24 @@ struct TrainedModel : Blueprint {
   TensorMap weights;  ///< By the names of the `Transformer` module.
 };
 
-/// Throws `UsageError` if writing a model to `directory` would remove anything but a model.
+/// Whether it has files with a model's names that Lockstep did not write. Its `config.json` tells:
+/// ours says nothing that `write_model` would not, and Transformers always adds keys of its own.
+bool holds_other_model(const std::filesystem::path& directory);
+
+/// Throws `UsageError` if `write_model` would remove anything but a model that Lockstep wrote.
 void require_replaceable(const std::filesystem::path& directory);
 
-/// Both create or replace `directory`, all or nothing. Weights that do not fit the blueprint throw
-/// `UsageError`.
-void write_blueprint(const std::filesystem::path& directory, const Blueprint& blueprint);
+/// Creates or replaces `directory`, all or nothing. Weights that do not fit the blueprint throw
+/// `UsageError`, as does a directory that is not replaceable.
 void write_model(const std::filesystem::path& directory, const Blueprint& blueprint,
                  TensorMap weights);
+
+/// These keep all other files in `directory`, and replace the model's own one at a time. That is
+/// all or nothing too, as long as only the weights change. Both throw `UsageError` if it holds
+/// another's model.
+void update_blueprint(const std::filesystem::path& directory, const Blueprint& blueprint);
+void update_model(const std::filesystem::path& directory, const Blueprint& blueprint,
+                  TensorMap weights);
 
 /// Both throw `UsageError` if `directory` holds no model, or one with features that ours lacks.
 /// Only the weights tell `has_logit_bias` and `has_start`.

@@ -1,18 +1,11 @@
 #include <fmt/core.h>
 
 #include "apps/cli/commands/commands.hpp"
+#include "apps/cli/train/own_files.hpp"
 #include "apps/watch/report_page.hpp"
 #include "lockstep/files.hpp"
 
 namespace lockstep::cli {
-namespace {
-
-bool may_replace(const std::filesystem::path& path) {
-  if (!exists(path)) return true;
-  return is_regular_file(path) && (path.extension() == ".html" || file_size(path) == 0);
-}
-
-}  // namespace
 
 int report(Arguments arguments) {
   Flags flags("report", "Write one HTML page, which needs no other file, about one or more runs.",
@@ -21,8 +14,9 @@ int report(Arguments arguments) {
   const std::string& out = *flags.text("out", "FILE", "report.html",
                                        "Where the page goes, or - for the standard output");
   if (!flags.parse(arguments)) return 0;
-  if (out != "-" && !may_replace(out)) {
-    throw UsageError(fmt::format("--out {} exists, and is no HTML page", out));
+  if (out != "-" && !is_own_report(out)) {
+    throw UsageError(fmt::format(
+        "--out {} exists, and is no HTML page that Lockstep wrote; give another --out", out));
   }
 
   std::vector<watch::RunHistory> runs;

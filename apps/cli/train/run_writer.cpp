@@ -1,7 +1,10 @@
 #include "apps/cli/train/run_writer.hpp"
 
+#include <fmt/core.h>
+
 #include <utility>
 
+#include "apps/cli/train/own_files.hpp"
 #include "lockstep/files.hpp"
 
 namespace lockstep::cli {
@@ -19,11 +22,13 @@ void RunWriter::on_start_up(Trainer& trainer, Coordinator& replicas) {
 }
 
 void RunWriter::on_training_start() {
-  const std::string config =
-      "# Each start of the run writes this anew. For 'lockstep train --config FILE'.\n" +
-      options_.flags.to_config();
-  write_file(inputs_.run.path() / "config.yaml", bytes_of(config));
-  nmt::write_blueprint(inputs_.run.path() / "blueprint", inputs_.model);
+  const std::filesystem::path config = inputs_.run.path() / "config.yaml";
+  if (is_own_config(config)) {
+    write_file(config, bytes_of(std::string(config_heading) + options_.flags.to_config()));
+  } else {
+    fmt::print(stderr, "note: {} is not the run's own, so it stays as it is\n", config.string());
+  }
+  nmt::update_blueprint(inputs_.run.path() / "blueprint", inputs_.model);
 }
 
 void RunWriter::on_validation(const ValidationReport& report) {
@@ -47,8 +52,8 @@ void RunWriter::on_finish(const TrainingResult& result) {
 }
 
 void RunWriter::write_model(const char* name) {
-  nmt::write_model(inputs_.run.path() / name, inputs_.model,
-                   replicas_->model_state(options_.model_weights()));
+  nmt::update_model(inputs_.run.path() / name, inputs_.model,
+                    replicas_->model_state(options_.model_weights()));
 }
 
 }  // namespace lockstep::cli

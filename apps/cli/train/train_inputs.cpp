@@ -33,7 +33,7 @@ TrainInputs TrainInputs::load(const TrainFlags& options) {
     });
   }
 
-  TrainInputs inputs{RunDirectory(*options.out), starting_model(options, corpora, tags)};
+  TrainInputs inputs{RunDirectory(options), starting_model(options, corpora, tags)};
   const fs::path cache = inputs.run.path() / "cache";
   const nmt::Vocabulary& vocabulary = inputs.model.vocabulary;
   const DataSummary summary(options, vocabulary);
