@@ -4,7 +4,6 @@ find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
 find_library(SENTENCEPIECE_TRAIN_LIBRARY sentencepiece_train REQUIRED)
 find_path(SENTENCEPIECE_INCLUDE_DIR sentencepiece_processor.h REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
-pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 find_package(LibArchive REQUIRED)
 find_package(ICU REQUIRED COMPONENTS uc i18n)
 
@@ -14,7 +13,7 @@ lockstep_add_folders(lockstep_text text)
 target_include_directories(lockstep_text PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_libraries(lockstep_text
   PUBLIC lockstep::lockstep
-  PRIVATE fmt::fmt ICU::i18n ICU::uc LibArchive::LibArchive PkgConfig::utf8proc ZLIB::ZLIB)
+  PRIVATE fmt::fmt ICU::i18n ICU::uc LibArchive::LibArchive PkgConfig::xxhash ZLIB::ZLIB)
 
 # All of translation that needs no tensors.
 add_library(lockstep_nmt STATIC)

@@ -60,7 +60,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
   set(CPACK_DEBIAN_PACKAGE_SECTION science)
   string(JOIN ", " CPACK_DEBIAN_PACKAGE_DEPENDS
-    libdnnl-dev libfmt-dev libgomp1 libhwy-dev libsentencepiece0 libutf8proc-dev libxxhash-dev
-    libyaml-cpp-dev pkgconf zlib1g)
+    libarchive-dev libdnnl-dev libfmt-dev libgomp1 libhwy-dev libicu-dev libsentencepiece0
+    libxxhash-dev libyaml-cpp-dev pkgconf zlib1g)
   include(CPack)
 endif()

@@ -90,9 +90,10 @@ if(LOCKSTEP_TORCH)
 endif()
 
 if(LOCKSTEP_APPS)
-  add_library(fuzz_targets STATIC fuzz/targets.cpp)
+  find_package(LibArchive REQUIRED)
+  add_library(fuzz_targets STATIC fuzz/targets.cpp support/text_files.cpp)
   target_link_libraries(fuzz_targets
-    PUBLIC lockstep_nmt PRIVATE lockstep_futures nlohmann_json::nlohmann_json)
+    PUBLIC lockstep_nmt PRIVATE lockstep_futures LibArchive::LibArchive nlohmann_json::nlohmann_json)
   target_compile_options(fuzz_targets PRIVATE -O1)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
     add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp)
@@ -100,11 +101,10 @@ if(LOCKSTEP_APPS)
     target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
   endif()
 
-  find_package(ZLIB REQUIRED)
   lockstep_add_tests(nmt_tests
     FOLDERS apps/text apps/nmt
-    SOURCES fuzz/targets_test.cpp
-    LIBRARIES fuzz_targets GTest::gtest_main ZLIB::ZLIB)
+    SOURCES fuzz/targets_test.cpp fuzz/text_test.cpp
+    LIBRARIES fuzz_targets GTest::gtest_main)
 endif()
 
 if(LOCKSTEP_APPS AND LOCKSTEP_TORCH)

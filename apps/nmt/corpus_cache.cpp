@@ -51,7 +51,7 @@ std::vector<Tokens> encode(const std::vector<std::string>& lines, const Vocabula
   return encoded;
 }
 
-void tokenize(const ParallelText& text, const Vocabulary& vocabulary, std::size_t max_length,
+void tokenize(const text::ParallelText& text, const Vocabulary& vocabulary, std::size_t max_length,
               CorpusWriter& writer) {
   Skipped skipped;
   std::uint64_t line = 0;
@@ -104,8 +104,8 @@ void write(const fs::path& path, const std::function<void(std::ostream&)>& fill)
 
 }  // namespace
 
-Corpus cached_corpus(const fs::path& cache, const ParallelText& text, const Vocabulary& vocabulary,
-                     std::size_t max_length) {
+Corpus cached_corpus(const fs::path& cache, const text::ParallelText& text,
+                     const Vocabulary& vocabulary, std::size_t max_length) {
   // Stored caches are keyed by these very bytes.
   const std::string origin =
       fmt::format("{} {} {} {} pieces, hash {} {} {}", format_version, text.hash(), max_length,

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "apps/nmt/corpus.hpp"
-#include "apps/nmt/parallel_text.hpp"
+#include "apps/text/parallel_text.hpp"
 
 namespace lockstep::nmt {
 
@@ -12,7 +12,7 @@ namespace lockstep::nmt {
 ///
 /// It skips a pair that has an empty side, or one of more than `max_length` tokens with its `eos`.
 /// Throws `UsageError` if no pair is left, and `Error` if the file cannot be written.
-Corpus cached_corpus(const std::filesystem::path& cache, const ParallelText& text,
+Corpus cached_corpus(const std::filesystem::path& cache, const text::ParallelText& text,
                      const Vocabulary& vocabulary, std::size_t max_length);
 
 }  // namespace lockstep::nmt

@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdint>
+#include <filesystem>
+#include <system_error>
 #include <utility>
 
 #include "apps/text/unicode.hpp"
@@ -13,23 +14,28 @@
 namespace lockstep::text {
 namespace {
 
-/// Western text has a few such bytes among its letters, and other scripts have little else.
-std::string_view likely_encoding(std::string_view line) {
-  const auto high = std::ranges::count_if(line, [](char byte) { return (byte & 0x80) != 0; });
-  if (line.find('\0') != std::string_view::npos) return "UTF-16, or no text at all";
-  return 2 * high <= std::ssize(line) ? "Latin-1 or Windows-1252"
-                                      : "a legacy encoding such as Windows-1251, GBK or Shift JIS";
+UsageError unequal(const LineCount& first, const LineCount& second) {
+  const auto lines = [](const LineCount& count) {
+    return (count.ended ? "" : "at least ") + with_commas(count.lines);
+  };
+  return UsageError(fmt::format("{} has {} lines but {} has {}; each line needs one counterpart",
+                                second.name, lines(second), first.name, lines(first)));
 }
 
 }  // namespace
 
 std::string name_of(const std::string& path) { return path == "-" ? "the standard input" : path; }
 
-LineReader::LineReader(const std::string& path)
-    : LineReader(read_chunks(path, name_of(path)), name_of(path)) {}
+bool is_regular_file(const std::string& path) {
+  std::error_code absent;
+  return path != "-" && std::filesystem::is_regular_file(path, absent);
+}
 
-LineReader::LineReader(Chunks bytes, std::string name)
-    : name_(std::move(name)), text_(to_plain_text(std::move(bytes), name_)) {}
+LineReader::LineReader(const std::string& path, const std::string& encoding)
+    : LineReader(read_chunks(path, name_of(path)), name_of(path), encoding) {}
+
+LineReader::LineReader(Chunks bytes, std::string name, const std::string& encoding)
+    : name_(std::move(name)), text_(to_plain_text(std::move(bytes), name_, encoding)) {}
 
 std::optional<std::string> LineReader::next() {
   const std::optional<std::string_view> line = next_raw();
@@ -58,9 +64,10 @@ std::optional<std::string_view> LineReader::next_raw() {
   }
   const std::string_view line = std::string_view(buffer_).substr(0, end).substr(taken_);
   taken_ = end == std::string::npos ? buffer_.size() : end + 1;
-  if (end == std::string::npos && (line.empty() || line == byte_order_mark)) return std::nullopt;
+  gave_all_ = end == std::string::npos && (line.empty() || line == byte_order_mark);
+  if (gave_all_) return std::nullopt;
 
-  ++line_number_;
+  if (++line_number_ == 1) refuse_carriage_returns(line, end != std::string::npos);
   if (line.size() > max_line_bytes) {
     throw UsageError(fmt::format("line {} of {} is over the limit of {} bytes; only LF ends a line",
                                  with_commas(line_number_), name_, with_commas(max_line_bytes)));
@@ -68,13 +75,25 @@ std::optional<std::string_view> LineReader::next_raw() {
   return line;
 }
 
-std::string LineReader::cleaned(std::string_view raw) const {
+/// With CR for its line ends, a file is one line. An editor may have added an LF to that.
+void LineReader::refuse_carriage_returns(std::string_view first_line, bool has_newline) const {
+  constexpr int most_strays = 9;
+  const auto inside =
+      std::ranges::count(first_line.substr(0, first_line.find_last_not_of("\r \t") + 1), '\r');
+  if (taken_ == buffer_.size() && inside > (has_newline ? most_strays : 0)) {
+    refuse_file(name_, "its line ends are CR alone; make them LF, as with tr '\\r' '\\n'");
+  }
+}
+
+std::string LineReader::cleaned(std::string_view raw) {
   std::optional<std::string> line = clean(raw);
   if (!line) {
     throw UsageError(fmt::format(
-        "line {} of {} is not valid UTF-8, and looks like {}; convert the file with iconv",
-        with_commas(line_number_), name_, likely_encoding(raw)));
+        "line {} of {} is not valid UTF-8; for a file that is all in another encoding, give that "
+        "with --encoding",
+        with_commas(line_number_), name_));
   }
+  if (!line->empty()) last_with_text_ = line_number_;
   return std::move(*line);
 }
 
@@ -88,20 +107,34 @@ std::vector<std::string> LineReader::read(std::size_t count, std::size_t bytes) 
   return lines;
 }
 
-Document read_document(const std::string& path) {
-  LineReader reader(path);
-  return {reader.name(), reader.read(SIZE_MAX, SIZE_MAX)};
+void LineReader::skip(std::size_t count, std::size_t bytes) {
+  for (std::size_t lines = 0, total = 0; lines < count && total < bytes; ++lines) {
+    const std::optional<std::string_view> line = next_raw();
+    if (!line) break;
+    cleaned(*line);
+    total += line->size();
+  }
 }
 
-void require_parallel(const LineCount& first, const LineCount& second) {
-  if (first.lines != second.lines) {
-    throw UsageError(fmt::format("{} has {} lines but {} has {}; each line needs one counterpart",
-                                 second.name, with_commas(second.lines), first.name,
-                                 with_commas(first.lines)));
+void require_parallel(std::span<LineReader> files) {
+  std::vector<LineCount> counts;
+  for (LineReader& file : files) {
+    file.skip(max_surplus_lines, max_surplus_bytes);
+    counts.push_back(file.count());
   }
-  if (first.lines == 0) {
-    throw UsageError(
-        fmt::format("{} and {} are empty: both have 0 lines", first.name, second.name));
+  const auto shortest = std::ranges::min_element(counts, {}, &LineCount::lines);
+  const std::size_t with_text =
+      std::ranges::max(counts, {}, &LineCount::last_with_text).last_with_text;
+  for (auto each = counts.begin(); each != counts.end(); ++each) {
+    if (each->lines == shortest->lines) continue;
+    // If its text ends before another file's, its blank lines would hide a missing line.
+    const bool agrees = each->ended && each->last_with_text == with_text && with_text > 0 &&
+                        with_text <= shortest->lines;
+    if (!agrees) throw unequal(*std::min(each, shortest), *std::max(each, shortest));
+  }
+  if (shortest->lines == 0) {
+    throw UsageError(fmt::format("{} and {} are empty: both have 0 lines", counts.front().name,
+                                 counts.back().name));
   }
 }
 

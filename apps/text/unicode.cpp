@@ -1,13 +1,16 @@
 #include "apps/text/unicode.hpp"
 
-#include <utf8proc.h>
+#include <unicode/bytestream.h>
+#include <unicode/locid.h>
+#include <unicode/normalizer2.h>
+#include <unicode/uchar.h>
+#include <unicode/unistr.h>
+#include <unicode/utf8.h>
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <memory>
+#include <cstdint>
 #include <new>
-#include <ranges>
 #include <utility>
 
 #include "lockstep/error.hpp"
@@ -15,55 +18,38 @@
 namespace lockstep::text {
 namespace {
 
-bool is_space(char32_t character) {
-  if (character > ' ' && character < 0x80) return false;
-  const utf8proc_property_t& property = *utf8proc_get_property(static_cast<int>(character));
-  return property.category == UTF8PROC_CATEGORY_ZS ||
-         property.bidi_class == UTF8PROC_BIDI_CLASS_WS ||
-         property.bidi_class == UTF8PROC_BIDI_CLASS_B ||
-         property.bidi_class == UTF8PROC_BIDI_CLASS_S;
+/// Python's, which unlike Unicode's White_Space has the four separators from U+001C.
+bool is_space(UChar32 character) {
+  if (character < 0x80) {
+    return (character >= '\t' && character <= '\r') || (character >= 0x1c && character <= ' ');
+  }
+  return u_isspace(character) != 0;
 }
 
-bool is_mark(std::int32_t character) {
-  const utf8proc_category_t category = utf8proc_category(character);
-  return category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_MC;
-}
-
-bool is_cased(char32_t character) {
-  const utf8proc_category_t category = utf8proc_category(static_cast<std::int32_t>(character));
-  return category == UTF8PROC_CATEGORY_LU || category == UTF8PROC_CATEGORY_LL ||
-         category == UTF8PROC_CATEGORY_LT;
-}
-
-/// Whether the first character is cased, past the accents and punctuation that a word can hold.
-bool leads_to_cased(auto characters) {
-  const auto found = std::ranges::find_if_not(characters, [](char32_t character) {
-    const utf8proc_category_t category = utf8proc_category(static_cast<std::int32_t>(character));
-    return category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME ||
-           category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_LM ||
-           category == UTF8PROC_CATEGORY_SK ||
-           std::u32string_view(U"'.:\u00b7\u2018\u2019").find(character) != std::u32string::npos;
-  });
-  return found != characters.end() && is_cased(*found);
+bool is_mark(UChar32 character) {
+  return (U_GET_GC_MASK(character) & (U_GC_MN_MASK | U_GC_MC_MASK)) != 0;
 }
 
 /// Takes the first character off `text`. It is negative if that is not valid UTF-8.
-std::int32_t take_character(std::string_view& text) {
-  utf8proc_int32_t character = static_cast<unsigned char>(text[0]);
-  const utf8proc_ssize_t length =
-      character < 0x80 ? 1
-                       : utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
-                                          std::ssize(text), &character);
-  if (length < 0) return -1;
+UChar32 take_character(std::string_view& text) {
+  UChar32 character = 0;
+  std::size_t length = 0;
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wconversion"  // Within ICU's macro.
+  U8_NEXT(text, length, text.size(), character);
+#pragma GCC diagnostic pop
   text.remove_prefix(length);
   return character;
 }
 
 std::string composed(const std::string& text) {
-  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> result(
-      utf8proc_NFC(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())), std::free);
-  if (!result) throw std::bad_alloc();
-  return reinterpret_cast<const char*>(result.get());
+  UErrorCode status = U_ZERO_ERROR;
+  const icu::Normalizer2* nfc = icu::Normalizer2::getNFCInstance(status);
+  std::string result;
+  icu::StringByteSink sink(&result);
+  if (U_SUCCESS(status)) nfc->normalizeUTF8(0, text, sink, nullptr, status);
+  if (U_FAILURE(status)) throw std::bad_alloc();
+  return result;
 }
 
 /// Unicode's own bound for stream-safe text. Sorting more of them takes quadratic time.
@@ -80,26 +66,34 @@ std::optional<std::string> clean(std::string_view line) {
   int most_marks = 0;
   while (!line.empty()) {
     const std::string_view before = line;
-    const std::int32_t character = take_character(line);
+    const UChar32 character = take_character(line);
     if (character < 0) return std::nullopt;
     if (character == 0 || is_space(character) || (character == 0xfeff && cleaned.empty())) {
       gap = !cleaned.empty();
       continue;
     }
     if (std::exchange(gap, false)) cleaned += ' ';
-    cleaned += before.substr(0, before.size() - line.size());
+    for (const char byte : before.substr(0, before.size() - line.size())) cleaned += byte;
     // Nothing before the first combining accent changes in NFC.
     may_compose = may_compose || character >= 0x300;
     marks = character >= 0x300 && is_mark(character) ? marks + 1 : 0;
     most_marks = std::max(most_marks, marks);
   }
-  return may_compose && most_marks <= max_marks_in_a_row ? composed(cleaned) : cleaned;
+  if (may_compose && most_marks <= max_marks_in_a_row) return composed(cleaned);
+  return cleaned;
+}
+
+bool is_utf8(std::string_view text) {
+  while (!text.empty()) {
+    if (take_character(text) < 0) return false;
+  }
+  return true;
 }
 
 std::u32string decode(std::string_view text) {
   std::u32string characters;
   while (!text.empty()) {
-    const std::int32_t character = take_character(text);
+    const UChar32 character = take_character(text);
     if (character < 0) throw UsageError("the text is not valid UTF-8");
     characters.push_back(character);
   }
@@ -107,25 +101,17 @@ std::u32string decode(std::string_view text) {
 }
 
 void append(std::string& text, char32_t character) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  text.append(
-      bytes.begin(),
-      bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(character), bytes.data()));
+  std::array<std::uint8_t, U8_MAX_LENGTH> bytes{};
+  std::size_t length = 0;
+  U8_APPEND_UNSAFE(bytes, length, character);
+  text.append(bytes.begin(), bytes.begin() + length);
 }
 
 std::u32string lowercased(std::u32string_view text) {
-  std::u32string lower;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == U'\u0130') {
-      lower += U"i\u0307";
-    } else if (text[i] == U'\u03a3' && leads_to_cased(std::views::reverse(text.substr(0, i))) &&
-               !leads_to_cased(text.substr(i + 1))) {
-      lower += U'\u03c2';
-    } else {
-      lower += static_cast<char32_t>(utf8proc_tolower(static_cast<std::int32_t>(text[i])));
-    }
-  }
-  return lower;
+  icu::UnicodeString units;
+  for (const char32_t character : text) units.append(static_cast<UChar32>(character));
+  std::string lower;
+  return decode(units.toLower(icu::Locale::getRoot()).toUTF8String(lower));
 }
 
 std::vector<std::u32string> split_words(std::u32string_view text) {
@@ -133,7 +119,7 @@ std::vector<std::u32string> split_words(std::u32string_view text) {
   bool in_word = false;
   for (const char32_t character : text) {
     const bool was_in_word = in_word;
-    in_word = !is_space(character);
+    in_word = !is_space(static_cast<UChar32>(character));
     if (in_word && !was_in_word) words.emplace_back();
     if (in_word) words.back().push_back(character);
   }

@@ -14,6 +14,8 @@ inline constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 /// space between two words.
 std::optional<std::string> clean(std::string_view line);
 
+bool is_utf8(std::string_view text);
+
 /// The code points of `text`. Throws `UsageError` if it is not valid UTF-8.
 std::u32string decode(std::string_view text);
 

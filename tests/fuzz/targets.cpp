@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "apps/nmt/corpus.hpp"
-#include "apps/text/lines.hpp"
+#include "apps/text/table.hpp"
 #include "apps/text/unicode.hpp"
 #include "futures/channel.hpp"
 #include "futures/server.hpp"
@@ -20,6 +20,7 @@
 #include "src/support/json.hpp"
 #include "src/support/temporary_directory.hpp"
 #include "src/trainer/trainer_state.hpp"
+#include "tests/support/text_files.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -208,26 +209,60 @@ std::vector<Bytes> cgroup_seeds() {
           copy_of("4 3 0:4 / /c\\040g rw - cgroup none rw,cpu\n|2:cpu,cpuacct:/b\n|5 10\n|")};
 }
 
-bool corpus(ByteView input) try {
-  const std::size_t step = input.size() % 5 == 0 ? 3 : 4096;
-  const auto chunks = [rest = text_of(input), step]() mutable {
-    const std::string_view chunk = rest.substr(0, step);
-    rest.remove_prefix(chunk.size());
-    return std::string(chunk);
+void promise_clean(const std::string& line) {
+  promise(line.find_first_of("\n\r\t\0"sv) == std::string::npos && text::clean(line) == line);
+}
+
+/// It is read under several values of --encoding. The result is that without one.
+bool corpus(ByteView input) {
+  const auto read = [input](const std::string& encoding) {
+    try {
+      text::LineReader reader(in_steps(text_of(input), input.size() % 5 == 0 ? 3 : 4096), "input",
+                              encoding);
+      std::ranges::for_each(reader.read(10'000, 1 << 20), promise_clean);
+      return true;
+    } catch (const UsageError&) {
+      return false;
+    }
   };
-  for (const std::string& line : text::LineReader(chunks, "input").read(10'000, 1 << 20)) {
-    promise(line.find_first_of("\n\r\t\0"sv) == std::string::npos && text::clean(line) == line);
-  }
-  return true;
-} catch (const UsageError&) {
-  return false;
+  read(
+      std::array{"utf-16be", "utf-32le", "cp1250", "gb18030", "iso-2022-jp"}[input.size() / 5 % 5]);
+  return read("");
 }
 
 std::vector<Bytes> corpus_seeds() {
-  return {copy_of("\ufeffZwo\u0308lf \t Bären\r\n\u2028\n😀 \u1112\u1161"),
-          copy_of("\xff\xfe"
-                  "a\0\n\0\x3d\xd8\x00\xde"sv),
-          copy_of("\x1f\x8b\x08\0\0\0\0\0\0\x03\x4b\xe4\x02\0\x07\xa1\xea\xdd\x02\0\0\0"sv)};
+  std::vector seeds{copy_of("\ufeffZwo\u0308lf \t Bären\r\n\u2028\n😀 \u1112\u1161"),
+                    copy_of("\xff\xfe"
+                            "a\0\n\0\x3d\xd8\x00\xde"sv)};
+  for (const std::string& format : compressions) seeds.push_back(copy_of(packed("a\n", format)));
+  return seeds;
+}
+
+/// It is read in every format, of which one must take it.
+bool table(ByteView input) {
+  bool taken = false;
+  for (int bits = 0; bits < 8; ++bits) {
+    text::TableFormat format{.header = (bits & 1) != 0, .quoted = (bits & 2) != 0};
+    if ((bits & 4) != 0) format.fields = {{2, 0}};
+    try {
+      text::TableReader reader({in_steps(text_of(input), 4096), "input"}, format);
+      for (int row = 0; row < 10'000; ++row) {
+        if (const auto pair = reader.next()) {
+          std::ranges::for_each(*pair, promise_clean);
+        } else {
+          break;
+        }
+      }
+      taken = true;
+    } catch (const UsageError&) {  // NOLINT(bugprone-empty-catch)
+    }
+  }
+  return taken;
+}
+
+std::vector<Bytes> table_seeds() {
+  return {copy_of("en\tde\t\r\n\none\teins\n"),
+          copy_of("\"a \"\"b\"\"\"\t1\t\"c\td\n\ne\"\n\"\"\t2\tü\n")};
 }
 
 constexpr int cache_vocabulary = 100;
@@ -262,7 +297,7 @@ const std::map<std::string, FuzzTarget>& fuzz_targets() {
       {"frames", {frames, frame_seeds}},        {"safetensors", {safetensors, safetensors_seeds}},
       {"manifest", {manifest, manifest_seeds}}, {"journal", {journal, journal_seeds}},
       {"cgroup", {cgroup, cgroup_seeds}},       {"corpus", {corpus, corpus_seeds}},
-      {"cache", {cache, cache_seeds}}};
+      {"table", {table, table_seeds}},          {"cache", {cache, cache_seeds}}};
   return all;
 }
 

@@ -2,7 +2,7 @@
 
 #include "apps/cli/commands/commands.hpp"
 #include "apps/cli/flags/common_flags.hpp"
-#include "apps/text/lines.hpp"
+#include "apps/text/parallel_text.hpp"
 
 namespace lockstep::cli {
 
@@ -13,21 +13,18 @@ int score(Arguments arguments) {
       *flags.files("reference", "Each has one reference translation a line");
   const auto input =
       flags.text("input", "FILE", "-", "The translations, or - for the standard input");
+  const auto encoding = encoding_flag(flags);
   const ScoringFlags scoring{flags};
   const auto json = flags.toggle("json", "Print one JSON object, with the keys bleu and chrf");
   if (!flags.parse(arguments)) return 0;
   if (reference_paths.empty()) throw flags.misuse("--reference is required");
 
-  std::vector<text::Lines> references;
-  references.reserve(reference_paths.size());
-  for (const std::string& path : reference_paths) {
-    references.push_back(text::read_document(path).lines);
-  }
-  const text::Document hypotheses = text::read_document(*input);
-  for (std::size_t i = 0; i < references.size(); ++i) {
-    text::require_parallel({text::name_of(reference_paths[i]), references[i].size()},
-                           {hypotheses.name, hypotheses.lines.size()});
-  }
+  Words paths = reference_paths;
+  paths.push_back(*input);
+  std::vector<text::Document> documents = text::read_parallel(paths, *encoding);
+  const text::Document hypotheses = std::move(documents.back());
+  std::vector<text::Lines> references(reference_paths.size());
+  for (std::size_t i = 0; i < references.size(); ++i) references[i] = std::move(documents[i].lines);
   const double bleu = text::bleu(hypotheses.lines, references, scoring.value());
   const double chrf = text::chrf(hypotheses.lines, references, scoring.value());
   if (*json) {

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdio>
 #include <optional>
 
@@ -20,6 +21,7 @@ struct TranslateFlags {
       "model", "DIR", "", "A trained model, such as run/model or run/best", {.required = true});
   Flag<std::string> input =
       flags.text("input", "FILE", "-", "The text, or - for the standard input");
+  Flag<std::string> encoding = encoding_flag(flags);
   Flag<std::size_t> beam = flags.number("beam", nmt::SearchOptions().beam, Bounds::between(1, 1000),
                                         "The beam's width; 1 is greedy search");
   Flag<double> length_penalty =
@@ -88,8 +90,16 @@ void stream(text::LineReader& input, std::size_t buffer_size,
   }
 }
 
+/// A file is read through first, so that a fault in it does not show only after hours of work.
+text::LineReader open_input(const TranslateFlags& options) {
+  if (text::is_regular_file(*options.input)) {
+    text::LineReader(*options.input, *options.encoding).skip_all();
+  }
+  return text::LineReader(*options.input, *options.encoding);
+}
+
 void print_translations(const TranslateFlags& options, const nmt::Translator& translator) {
-  text::LineReader input(*options.input);
+  text::LineReader input = open_input(options);
   stream(input, options.lines_at_a_time(), [&](const text::Lines& lines, std::size_t number) {
     for (const std::vector<nmt::Translation>& list : translator.translate(lines)) {
       if (options.n_best.given()) {
@@ -103,18 +113,21 @@ void print_translations(const TranslateFlags& options, const nmt::Translator& tr
 }
 
 void print_scores(const TranslateFlags& options, const nmt::Translator& translator) {
-  text::LineReader references(*options.references);
-  text::LineReader input(*options.input);
+  text::LineReader first(*options.references, *options.encoding);
+  std::array sides{open_input(options), std::move(first)};
+  text::LineReader& input = sides[0];
+  text::LineReader& references = sides[1];
   stream(input, options.lines_at_a_time(), [&](const text::Lines& lines, std::size_t number) {
     const text::Lines targets = references.read(lines.size(), SIZE_MAX);
     const std::span sources = std::span(lines).first(targets.size());
     for (const nmt::Translation& pair : translator.score(sources, targets, number)) {
       print_columns(number++, pair);
     }
+    // This reads the rest of the input, and so ends the stream.
+    if (targets.size() < lines.size()) text::require_parallel(sides);
   });
-  while (references.next()) continue;  // To count the rest.
-  if (input.count().lines + references.count().lines > 0)
-    text::require_parallel(input.count(), references.count());
+  references.skip(1, SIZE_MAX);
+  if (input.count().lines + references.count().lines > 0) text::require_parallel(sides);
 }
 
 }  // namespace

@@ -14,6 +14,11 @@ inline FlagRules always_recorded() {
   return {.recorded_if = [] { return true; }};
 }
 
+inline Flag<std::string> encoding_flag(Flags& flags) {
+  return flags.text("encoding", "NAME", "",
+                    "Of the text that is not UTF-8 and has no byte-order mark, such as cp1250");
+}
+
 /// Where the replicas run.
 struct MachineFlags {
   void apply(CoordinatorOptions& options) const {

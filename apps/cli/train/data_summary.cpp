@@ -55,7 +55,7 @@ std::array<TokenShares, 2> print_shares(const nmt::Corpus& corpus,
   return {source, target};
 }
 
-void warn_of_skipped(const nmt::ParallelText& text, const nmt::Corpus& corpus, int max_length) {
+void warn_of_skipped(const text::ParallelText& text, const nmt::Corpus& corpus, int max_length) {
   const auto [empty, overlong, first_overlong_line] = corpus.skipped();
   if (empty > 0) {
     fmt::print(stderr, "warning: skipped {} with an empty side\n", text::with_commas(empty));
@@ -75,7 +75,7 @@ DataSummary::DataSummary(const TrainFlags& options, const nmt::Vocabulary& vocab
       vocabulary_(vocabulary),
       resumes_(!Trainer::checkpoints_in(*options.out).empty()) {}
 
-void DataSummary::training(const std::vector<nmt::ParallelText>& texts,
+void DataSummary::training(const std::vector<text::ParallelText>& texts,
                            const std::vector<nmt::WeightedCorpus>& corpora, int max_length) const {
   std::size_t epoch = 0;
   for (const nmt::WeightedCorpus& each : corpora) epoch += each.pairs_an_epoch();
@@ -99,9 +99,9 @@ void DataSummary::training(const std::vector<nmt::ParallelText>& texts,
   }
 }
 
-void DataSummary::tags(const TagCounts& tags, const std::vector<nmt::ParallelText>& texts) const {
+void DataSummary::tags(const TagCounts& tags, const std::vector<text::ParallelText>& texts) const {
   std::size_t lines = 0;
-  for (const nmt::ParallelText& text : texts) lines += text.size();
+  for (const text::ParallelText& text : texts) lines += text.size();
   std::size_t unknown = 0;
   std::string example;
   for (const auto& [tag, count] : tags) {
@@ -115,7 +115,7 @@ void DataSummary::tags(const TagCounts& tags, const std::vector<nmt::ParallelTex
                  share);
 }
 
-void DataSummary::validation(const nmt::ParallelText& text, const nmt::Corpus& corpus) const {
+void DataSummary::validation(const text::ParallelText& text, const nmt::Corpus& corpus) const {
   fmt::print(stderr, "validating on {} pairs of {}\n", text::with_commas(corpus.size()),
              text.names());
   print_shares(corpus, vocabulary_);

@@ -14,10 +14,10 @@ class DataSummary {
   /// Both must outlive it.
   DataSummary(const TrainFlags& options, const nmt::Vocabulary& vocabulary);
 
-  void training(const std::vector<nmt::ParallelText>& texts,
+  void training(const std::vector<text::ParallelText>& texts,
                 const std::vector<nmt::WeightedCorpus>& corpora, int max_length) const;
-  void tags(const TagCounts& tags, const std::vector<nmt::ParallelText>& texts) const;
-  void validation(const nmt::ParallelText& text, const nmt::Corpus& corpus) const;
+  void tags(const TagCounts& tags, const std::vector<text::ParallelText>& texts) const;
+  void validation(const text::ParallelText& text, const nmt::Corpus& corpus) const;
 
  private:
   void report_unknown(const std::string& problem, double share) const;

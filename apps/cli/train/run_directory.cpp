@@ -78,7 +78,7 @@ void require_nothing_lost(const TrainFlags& options, const fs::path& out, const 
   }
   for (const char* name : {"config.yaml", "metrics.jsonl"}) refuse_unless(found.is_run, name);
   if (*options.profile) refuse_unless(is_own_trace(out / "trace.json"), "trace.json");
-  if (learns_vocabulary(options) && !found.resumes) {
+  if (options.learns_vocabulary() && !found.resumes) {
     refuse_unless(found.was_started && !found.has_given_vocabulary &&
                       may_be_own_vocabulary(out / "vocabulary.spm"),
                   "vocabulary.spm");
@@ -97,7 +97,7 @@ RunDirectory::RunDirectory(const TrainFlags& options) try : path_(*options.out) 
   require_nothing_lost(options, path_, found);
   lock();
   if (found.resumes || found.has_others_lock) return;
-  const bool given = !learns_vocabulary(options) && is_there(path_ / "vocabulary.spm");
+  const bool given = !options.learns_vocabulary() && is_there(path_ / "vocabulary.spm");
   if (given == found.has_given_vocabulary) return;
   // In place, since a new file would not hold the lock.
   fs::resize_file(path_ / ".lock", 0);

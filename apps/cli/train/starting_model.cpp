@@ -14,7 +14,7 @@ namespace lockstep::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using Corpora = std::vector<nmt::ParallelText>;
+using Corpora = std::vector<text::ParallelText>;
 
 /// More text than this hardly changes the pieces, but costs time and memory.
 constexpr std::size_t pairs_for_vocabulary = 1'000'000;
@@ -22,9 +22,9 @@ constexpr std::size_t pairs_for_vocabulary = 1'000'000;
 /// From each corpus in proportion to its size.
 std::array<text::Document, 2> sample_of(const Corpora& corpora) {
   std::size_t pairs = 0;
-  for (const nmt::ParallelText& text : corpora) pairs += text.size();
+  for (const text::ParallelText& text : corpora) pairs += text.size();
   std::array<text::Document, 2> all;
-  for (const nmt::ParallelText& text : corpora) {
+  for (const text::ParallelText& text : corpora) {
     auto sides = text.sample(std::max<std::size_t>(pairs_for_vocabulary * text.size() / pairs, 1));
     for (const int side : {0, 1}) {
       all[side].name += (all[side].name.empty() ? "" : ", ") + sides[side].name;

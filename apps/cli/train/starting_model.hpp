@@ -5,7 +5,7 @@
 
 #include "apps/cli/train/train_flags.hpp"
 #include "apps/nmt/model_directory.hpp"
-#include "apps/nmt/parallel_text.hpp"
+#include "apps/text/parallel_text.hpp"
 
 namespace lockstep::cli {
 
@@ -15,7 +15,7 @@ using TagCounts = std::map<std::string, std::size_t>;
 /// The model that a run begins with: a new one, which has no weights yet, or that of `--init-from`.
 /// The run directory must be taken first, since a learned vocabulary is kept there.
 nmt::TrainedModel starting_model(const TrainFlags& options,
-                                 const std::vector<nmt::ParallelText>& corpora,
+                                 const std::vector<text::ParallelText>& corpora,
                                  const TagCounts& tags);
 
 }  // namespace lockstep::cli

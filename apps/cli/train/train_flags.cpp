@@ -44,6 +44,10 @@ void check_data(const TrainFlags& o) {
             "--valid-source and --valid-target must be given together");
   refuse_if(o.valid_source.given() && o.valid_table.given(),
             "--valid-tsv and --valid-source exclude each other");
+  // A config's may be left over from corpora that the command line has replaced.
+  refuse_if((o.table_fields.typed() || o.table_header.typed() || o.table_quoted.typed()) &&
+                o.tables->empty() && !o.valid_table.given(),
+            "--tsv-fields, --tsv-header and --tsv-quoted have no effect without a TSV");
   refuse_if((*o.patience > 0 || *o.keep_best > 0 || *o.best_metric != "loss") &&
                 !o.valid_source.given() && !o.valid_table.given(),
             "--patience, --keep-best and --best-metric need text to validate on");

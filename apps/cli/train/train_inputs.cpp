@@ -10,28 +10,46 @@
 #include "lockstep/lockstep.hpp"
 
 namespace lockstep::cli {
+namespace {
 
 namespace fs = std::filesystem;
 
-TrainInputs TrainInputs::load(const TrainFlags& options) {
-  std::vector<nmt::ParallelText> corpora;
+text::ParallelText read_text(const TrainFlags& options, const Words& paths,
+                             const text::ParallelText::Visit& visit = {}) {
+  text::ParallelText text(paths, *options.encoding,
+                          {*options.table_fields, *options.table_header, *options.table_quoted},
+                          visit);
+  for (const std::string& warning : text.warnings()) fmt::print(stderr, "warning: {}\n", warning);
+  return text;
+}
+
+std::vector<text::ParallelText> read_corpora(const TrainFlags& options, TagCounts& tags) {
+  const auto count_tag = [&tags](const std::string& source, const std::string& /*target*/) {
+    if (const std::string tag(nmt::language_tag(source)); !tag.empty()) ++tags[tag];
+  };
+  std::vector<text::ParallelText> corpora;
   corpora.reserve(options.sources->size() + options.tables->size());
   for (std::size_t i = 0; i < options.sources->size(); ++i) {
-    corpora.emplace_back(Words{options.sources->at(i), options.targets->at(i)});
+    corpora.push_back(
+        read_text(options, {options.sources->at(i), options.targets->at(i)}, count_tag));
   }
-  for (const std::string& table : *options.tables) corpora.emplace_back(Words{table});
-  std::optional<nmt::ParallelText> held_out;
-  if (options.valid_table.given()) held_out.emplace(Words{*options.valid_table});
-  if (options.valid_source.given())
-    held_out.emplace(Words{*options.valid_source, *options.valid_target});
+  for (const std::string& table : *options.tables)
+    corpora.push_back(read_text(options, {table}, count_tag));
+  return corpora;
+}
 
+std::optional<text::ParallelText> read_held_out(const TrainFlags& options) {
+  if (options.valid_table.given()) return read_text(options, {*options.valid_table});
+  if (!options.valid_source.given()) return std::nullopt;
+  return read_text(options, {*options.valid_source, *options.valid_target});
+}
+
+}  // namespace
+
+TrainInputs TrainInputs::load(const TrainFlags& options) {
   TagCounts tags;
-  for (const nmt::ParallelText& text : corpora) {
-    text.for_each_pair([&tags](const std::string& source, const std::string& /*target*/) {
-      if (const std::string_view tag = nmt::language_tag(source); !tag.empty())
-        ++tags[std::string(tag)];
-    });
-  }
+  const std::vector<text::ParallelText> corpora = read_corpora(options, tags);
+  const std::optional<text::ParallelText> held_out = read_held_out(options);
 
   TrainInputs inputs{RunDirectory(options), starting_model(options, corpora, tags)};
   const fs::path cache = inputs.run.path() / "cache";

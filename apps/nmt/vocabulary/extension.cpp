@@ -24,12 +24,12 @@ void fill_with_mean_rows(HostTensor& table, std::int64_t rows) {
 
 }  // namespace
 
-void extend_vocabulary(TrainedModel& model, const std::vector<ParallelText>& corpora,
+void extend_vocabulary(TrainedModel& model, const std::vector<text::ParallelText>& corpora,
                        const Pieces& symbols) {
   // The symbols come first, since a character that occurs only in them needs no piece.
   const Vocabulary vocabulary = model.vocabulary.extended(symbols, PieceKind::symbol);
   Pieces missing;
-  for (const ParallelText& text : corpora) {
+  for (const text::ParallelText& text : corpora) {
     text.for_each_pair([&](const std::string& source, const std::string& target) {
       vocabulary.find_missing(Side::source, source, missing);
       vocabulary.find_missing(Side::target, target, missing);

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "apps/nmt/model_directory.hpp"
-#include "apps/nmt/parallel_text.hpp"
+#include "apps/text/parallel_text.hpp"
 
 namespace lockstep::nmt {
 
@@ -11,7 +11,7 @@ namespace lockstep::nmt {
 ///
 /// If it has weights, a new piece's embedding and bias are the means of the old ones'. Its logit is
 /// then the mean of theirs, so that it never comes out before it has been trained.
-void extend_vocabulary(TrainedModel& model, const std::vector<ParallelText>& corpora,
+void extend_vocabulary(TrainedModel& model, const std::vector<text::ParallelText>& corpora,
                        const Pieces& symbols);
 
 }  // namespace lockstep::nmt

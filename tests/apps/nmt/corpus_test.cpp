@@ -15,13 +15,13 @@ class CorpusCache : public testing::Test {
     return nmt::learn_vocabulary({text, text}, {.size = 40});
   }
 
-  nmt::ParallelText text_of(const std::string& source, const std::string& target) {
+  text::ParallelText text_of(const std::string& source, const std::string& target) {
     write_file(folder_ / "source", bytes_of(source));
     write_file(folder_ / "target", bytes_of(target));
-    return nmt::ParallelText({(folder_ / "source").string(), (folder_ / "target").string()});
+    return text::ParallelText({(folder_ / "source").string(), (folder_ / "target").string()});
   }
 
-  nmt::Corpus load(const nmt::ParallelText& text, std::size_t max_length = 8) {
+  nmt::Corpus load(const text::ParallelText& text, std::size_t max_length = 8) {
     return nmt::cached_corpus(folder_ / "cache", text, vocabulary_, max_length);
   }
 
@@ -79,7 +79,7 @@ TEST_F(CorpusCache, IsMadeAgainOnlyForOtherTextVocabularyOrLimit) {
 }
 
 TEST_F(CorpusCache, IsMadeAgainAfterAnyDamage) {
-  const nmt::ParallelText text = text_of("a\nb\n", "c\nd\n");
+  const text::ParallelText text = text_of("a\nb\n", "c\nd\n");
   const std::string expected = load(text).fingerprint();
   const Bytes whole = read_file(folder_ / "cache");
   for (std::size_t at = 0; at < whole.size(); at += 3) {
@@ -94,7 +94,7 @@ TEST_F(CorpusCache, IsMadeAgainAfterAnyDamage) {
 }
 
 TEST_F(CorpusCache, RefusesTextThatChangesWhileItIsRead) {
-  const nmt::ParallelText text = text_of("a\n", "b\n");
+  const text::ParallelText text = text_of("a\n", "b\n");
   write_file(folder_ / "target", bytes_of("c\n"));
   EXPECT_THAT([&] { load(text); }, fails_with<Error>("changed while"));
   EXPECT_EQ(spell(load(text_of("a\n", "b\n"))[0].target), "b");

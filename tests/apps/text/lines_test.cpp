@@ -1,9 +1,8 @@
 #include "apps/text/lines.hpp"
 
-#include <zlib.h>
-
 #include "apps/text/unicode.hpp"
 #include "tests/support/helpers.hpp"
+#include "tests/support/text_files.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -11,27 +10,12 @@ namespace {
 using namespace std::string_literals;
 using Lines = std::vector<std::string>;
 
-/// The bytes arrive `step` at a time, as they may from a pipe.
-Lines lines_of(const std::string& bytes, std::size_t step = 1 << 16) {
-  const auto chunks = [&bytes, step, at = std::size_t{0}]() mutable {
-    return bytes.substr(std::min(bytes.size(), std::exchange(at, at + step)), step);
-  };
-  return text::LineReader(chunks, "f.txt").read(SIZE_MAX, SIZE_MAX);
+Lines lines_of(std::string_view bytes, std::size_t step = 1 << 16,
+               const std::string& encoding = "") {
+  return text::LineReader(in_steps(bytes, step), "f.txt", encoding).read(SIZE_MAX, SIZE_MAX);
 }
 
-std::string gzipped(std::string plain) {
-  z_stream stream{};
-  deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY);
-  std::string packed(deflateBound(&stream, plain.size()), '\0');
-  stream.next_in = reinterpret_cast<Bytef*>(plain.data());
-  stream.avail_in = static_cast<uInt>(plain.size());
-  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
-  stream.avail_out = static_cast<uInt>(packed.size());
-  deflate(&stream, Z_FINISH);
-  packed.resize(stream.total_out);
-  deflateEnd(&stream);
-  return packed;
-}
+std::string gzipped(std::string_view plain) { return packed(plain, "gzip"); }
 
 std::string utf16(std::u16string_view units, bool big_endian) {
   std::string bytes;
@@ -54,8 +38,6 @@ TEST(Lines, AreTheSameHoweverTheFileWasSaved) {
                     "Zwölf\rBären\n\u2028\n😀\u0085한\0à\n"s,
                     utf16(wide, false),
                     utf16(wide, true),
-                    gzipped(plain),
-                    gzipped(plain.substr(0, 3)) + gzipped("") + gzipped(plain.substr(3)),
                     gzipped(utf16(wide, false))};
   for (const std::string& file : files) {
     for (const std::size_t step : {1, 3, 1000}) {
@@ -71,29 +53,121 @@ TEST(Lines, AreNoneInAnEmptyFileOfAnyKind) {
   }
 }
 
-TEST(Lines, OutlastTheBuffersOfGzip) {
-  std::string plain;
-  for (int i = 0; i < 40'000; ++i) plain += "the same line\n";
-  EXPECT_EQ(lines_of(gzipped(plain)), Lines(40'000, "the same line"));
+TEST(Lines, AreTextThoughTheyBeginLikeSomethingElse) {
+  for (const std::string line : {"BZh", "BZh9 is a sign", "begin 644 file", "begin-base64 644 file",
+                                 "PK00 is a code", "+/v8 x", "]", "ustar", "7z", "MZ"}) {
+    EXPECT_EQ(lines_of(line + "\nM86)C\n"), (Lines{line, "M86)C"}));
+  }
 }
 
-TEST(Lines, AreRefusedWithThePlaceAndTheLikelyCause) {
-  const std::string packed = gzipped("one\ntwo\n");
-  const std::vector<std::pair<std::string, std::string>> cases{
-      {"eins\nf\xfcnf\n", "line 2 of f.txt is not valid UTF-8, and looks like Latin-1"},
-      {"\xef\xf0\xe8\xe2\xe5\xf2\n", "line 1 of f.txt is not valid UTF-8, and looks like a legacy"},
-      {"\xed\xa0\x80", "not valid UTF-8"},
-      {"cut \xc3", "not valid UTF-8"},
-      {utf16(u"one\ntwo\n", false), "UTF-16 without a byte-order mark"},
-      {utf16(u"\ufeffone", true) + "x", "ends inside a UTF-16 character"},
-      {utf16(u"\ufeffone\n\xd800two", true), "line 2 is not valid UTF-16"},
-      {"\xff\xfe\0\0a\0\0\0"s, "UTF-32"},
-      {"\x28\xb5\x2f\xfd....", "zstd"},
-      {packed.substr(0, packed.size() - 1), "gzip data is cut short"},
-      {packed.substr(0, 12) + "x" + packed.substr(13), "its gzip data is"},
-      {packed + "more", "gzip data is damaged"}};
+TEST(Lines, KeepAStrayNulOrCarriageReturnAsASpace) {
+  const std::vector<std::pair<std::string, Lines>> cases{{"a\0b\n"s, {"a b"}},
+                                                         {"Hello!\0\n"s, {"Hello!"}},
+                                                         {"\0one\ntwo\n\0"s, {"one", "two", ""}},
+                                                         {"a\nb\nc\nd\n", {"a", "b", "c", "d"}},
+                                                         {"a\rb\rc\n", {"a b c"}},
+                                                         {"one\na\rb", {"one", "a b"}},
+                                                         {"alone\r", {"alone"}},
+                                                         {"a\r\r\nb\r\r\n", {"a", "b"}}};
+  for (const auto& [file, lines] : cases) EXPECT_EQ(lines_of(file), lines);
+}
+
+TEST(Lines, ComeWithoutWaitingForTheNext) {
+  const std::vector<std::pair<std::string, std::string>> cases{{"Hi\n", ""},
+                                                               {"Hi\nand a half", ""},
+                                                               {gzipped("Hi\n"), ""},
+                                                               {"Hi\n", "cp1250"},
+                                                               {"Hi\n", "utf-16le"},
+                                                               {utf16(u"\ufeffHi\n", false), ""},
+                                                               {utf16(u"Hi\n", false), "utf-16le"}};
+  for (const auto& [bytes, encoding] : cases) {
+    int reads = 0;
+    const auto terminal = [&reads, first = bytes] { return ++reads == 1 ? first : ""; };
+    EXPECT_EQ(text::LineReader(terminal, "f.txt", encoding).next(), "Hi");
+    EXPECT_EQ(reads, 1) << bytes;
+  }
+}
+
+TEST(Lines, AreInTheGivenEncodingUnlessTheyAreUtf8OrMarked) {
+  const std::string czech = "Pes běží\n";
+  const std::vector<std::array<std::string, 3>> cases{
+      {"Pes b\xec\x9e\xed\n", "CP1250", "Pes běží"},
+      {czech, "cp1250", "Pes běží"},
+      {czech, "utf-16be", "Pes běží"},
+      {czech, "utf8", "Pes běží"},
+      {"\ufeff" + czech, "cp1250", "Pes běží"},
+      {utf16(u"\ufeffPes běží\n", false), "utf-16be", "Pes běží"},
+      {utf16(u"Собака бежит.\n", true), "utf-16be", "Собака бежит."},
+      {utf16(u"你好\n", false), "utf-16le", "你好"},
+      {"\xff\xfe\0\0a\0\0\0"s, "", "a"},
+      {"\xc4\xe3\xba\xc3\n", "gbk", "你好"},
+      {"\x1b$B$\"\x1b(B\n", "iso-2022-jp", "あ"}};
+  for (const auto& [file, encoding, line] : cases) {
+    for (const std::size_t step : {2, 1000}) EXPECT_EQ(lines_of(file, step, encoding), Lines{line});
+  }
+  const std::string ascii(100'000, '\n');
+  EXPECT_EQ(lines_of(ascii + czech, 1000, "cp1250").back(), "Pes běží");
+  EXPECT_EQ(lines_of(ascii + "b\xec\x9e\xed", 1000, "cp1250").back(), "běží");
+}
+
+TEST(Lines, AreRefusedInUtf16WithoutAMarkInAnyScript) {
+  for (const std::u16string_view line : {u"one\ntwo\n", u"Hi\n", u"Собака бежит.\n", u"Собака",
+                                         u"नमस्ते\n", u"ਸਤਿਕਾਰ\n", u"สวัสดี\n", u"مرحبا\n"}) {
+    for (const bool big_endian : {false, true}) {
+      EXPECT_THAT(
+          [&] { lines_of(utf16(line, big_endian)); },
+          fails_with<UsageError>("f.txt", "UTF-16 without a byte-order mark", "--encoding"));
+    }
+  }
+}
+
+TEST(Lines, AreRefusedWithThePlaceAndTheCause) {
+  std::string many;
+  for (int i = 0; i < 300'000; ++i) many += "one\r";
+  const std::vector<std::array<std::string, 3>> cases{
+      {"eins\nf\xfcnf\n", "", "line 2 of f.txt is not valid UTF-8"},
+      {"\xed\xa0\x80", "", "not valid UTF-8"},
+      {"cut \xc3", "", "--encoding"},
+      {utf16(u"\ufeffone", true) + "x", "", "line 1 is not valid UTF-16BE"},
+      {utf16(u"\ufeffone\n\xd800two", false), "", "line 2 is not valid UTF-16LE"},
+      {"one\n\x82\xa0\x82\n", "shift_jis", "line 2 is not valid shift_jis"},
+      {utf16(u"one\ntwo\n", false), "utf-16", "does not have the byte order of utf-16"},
+      {"one\rtwo", "", "line ends are CR alone"},
+      {many.substr(0, 120) + "\n", "", "line ends are CR alone"},
+      {many, "", "line ends are CR alone"}};
   for (const auto& each : cases) {
-    EXPECT_THAT([&] { lines_of(each.first); }, fails_with<UsageError>("f.txt", each.second));
+    EXPECT_THAT([&] { lines_of(each[0], 1 << 16, each[1]); },
+                fails_with<UsageError>("f.txt", each[2]));
+  }
+}
+
+void require_parallel(std::string_view first, std::string_view second) {
+  std::array files{text::LineReader(in_steps(first), "a"), text::LineReader(in_steps(second), "b")};
+  text::require_parallel(files);
+}
+
+TEST(Lines, MayBeBlankAfterTheLastIfTheSidesThenAgree) {
+  EXPECT_NO_THROW(require_parallel("1\n2\n", "1\n2\n\n \r\n"));
+  EXPECT_NO_THROW(require_parallel("1\n2\n\n\n", "1\n2\n\n"));
+  EXPECT_NO_THROW(require_parallel("1\n\n", "1\n2\n\n\n"));
+  EXPECT_NO_THROW(require_parallel("1\n2\n", "1\n\n"));
+  const std::vector<std::array<std::string, 3>> cases{
+      {"1\n2\n", "1\n2\n\n3\n", "b has 4 lines but a has 2"},
+      {"1\n2\n", "1\n\n\n", "b has 3 lines but a has 2"},
+      {"\n\n", "", "b has 0 lines but a has 2"}};
+  for (const auto& each : cases) {
+    EXPECT_THAT([&] { require_parallel(each[0], each[1]); }, fails_with<UsageError>(each[2]));
+  }
+}
+
+TEST(Lines, AreNotCountedWithoutEnd) {
+  for (const std::size_t length : {1, 1 << 12}) {
+    std::string chunk(1 << 16, ' ');
+    for (std::size_t end = length; end <= chunk.size(); end += length) chunk[end - 1] = '\n';
+    std::array files{text::LineReader(in_steps("one\n"), "a"),
+                     text::LineReader([&chunk] { return chunk; }, "b")};
+    EXPECT_THAT([&] { text::require_parallel(files); },
+                fails_with<UsageError>("b has at least", "lines but a has 1"));
   }
 }
 

@@ -17,7 +17,7 @@ TEST(Released, CheckpointOfFormat1Resumes) {
 
   const TemporaryDirectory run;
   fs::copy(released / "checkpoints", run / "checkpoints", fs::copy_options::recursive);
-  const nmt::ParallelText text(
+  const text::ParallelText text(
       {(released / "source.txt").string(), (released / "target.txt").string()});
   const nmt::WeightedCorpus corpus{nmt::cached_corpus(run / "cache", text, model.vocabulary, 100)};
   nmt::CorpusBatches batches({&corpus, 1}, 1000, 1);

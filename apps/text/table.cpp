@@ -1,0 +1,156 @@
+#include "apps/text/table.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <sstream>
+#include <string_view>
+#include <utility>
+
+#include "apps/text/unicode.hpp"
+#include "lockstep/error.hpp"
+
+namespace lockstep::text {
+namespace {
+
+bool is_in_quotes(std::string_view field) {
+  return field.size() >= 2 && field.starts_with('"') && field.ends_with('"');
+}
+
+/// As a spreadsheet writes a sentence that has quotes in it.
+bool has_doubled_quotes(std::string_view field) {
+  return is_in_quotes(field) && field.substr(1, field.size() - 2).find("\"\"") != field.npos;
+}
+
+/// Appends `piece` with its doubled quotes made single, up to a quote that is not doubled. Returns
+/// what follows that one, or none if there is no such quote.
+std::optional<std::string_view> append_quoted(std::string& field, std::string_view piece) {
+  for (std::size_t i = 0; i < piece.size(); ++i) {
+    if (piece[i] == '"' && !piece.substr(++i).starts_with('"')) return piece.substr(i);
+    field += piece[i];
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::array<std::size_t, 2> parse_fields(const std::string& numbers) {
+  std::istringstream in(numbers);
+  int source = 0;
+  int target = 0;
+  char comma = 0;
+  if (!(in >> source >> comma >> target) || !in.eof() || comma != ',' ||
+      std::min(source, target) < 1 || source == target) {
+    throw UsageError(fmt::format(
+        "--tsv-fields must be the source's and the target's column, such as 1,2, not '{:.40}'",
+        numbers));
+  }
+  return {static_cast<std::size_t>(source - 1), static_cast<std::size_t>(target - 1)};
+}
+
+TableReader::TableReader(LineReader lines, const TableFormat& format)
+    : lines_(std::move(lines)), format_(format) {
+  // The header is the first row that is not blank.
+  while (format_.header && width_ == 0) {
+    const std::optional<Fields> row = next_row();
+    if (!row) break;
+    if (!std::ranges::all_of(*row, &std::string::empty)) check(*row);
+  }
+}
+
+std::optional<std::array<std::string, 2>> TableReader::next() {
+  std::optional<Fields> row = next_row();
+  if (!row) return std::nullopt;
+  if (std::ranges::all_of(*row, &std::string::empty)) return std::array<std::string, 2>();
+  check(*row);
+  const auto [source, target] = format_.fields.value_or(std::array<std::size_t, 2>{0, 1});
+  std::array pair{std::move((*row)[source]), std::move((*row)[target])};
+  ++filled_pairs_;
+  if (std::ranges::all_of(pair, is_in_quotes)) ++quoted_pairs_;
+  if (first_doubled_quote_line_ == 0 && std::ranges::any_of(pair, has_doubled_quotes)) {
+    first_doubled_quote_line_ = line_;
+  }
+  return pair;
+}
+
+std::optional<TableReader::Fields> TableReader::next_row() {
+  std::optional<Fields> row = lines_.next_fields();
+  line_ = lines_.count().lines;
+  if (row && format_.quoted) return unquoted(std::move(*row));
+  return row;
+}
+
+/// The pieces were cut at every tab and newline, so those within one pair of quotes are joined.
+TableReader::Fields TableReader::unquoted(Fields pieces) {
+  Fields row;
+  std::size_t bytes = 0;
+  for (std::size_t i = 0; i < pieces.size(); ++i) {
+    if (!pieces[i].starts_with('"')) {
+      row.push_back(std::move(pieces[i]));
+      continue;
+    }
+    std::string field;
+    auto rest = append_quoted(field, std::string_view(pieces[i]).substr(1));
+    while (!rest) {
+      if (++i == pieces.size()) {
+        pieces = lines_.next_fields().value_or(Fields());
+        i = 0;
+        for (const std::string& piece : pieces) bytes += piece.size() + 1;
+        if (pieces.empty() || bytes > max_line_bytes) refuse("opens a quote that is not closed");
+      }
+      rest = append_quoted(field += ' ', pieces[i]);
+    }
+    if (!rest->empty()) {
+      refuse("has text after a closing quote; under --tsv-quoted, a quote in a field is doubled");
+    }
+    row.push_back(clean(field).value());
+  }
+  return row;
+}
+
+void TableReader::check(const Fields& row) {
+  // Spreadsheets leave empty columns at the end.
+  std::size_t filled = row.size();
+  while (row[filled - 1].empty()) --filled;
+  if (width_ == 0) width_ = row.size();
+  if (filled > width_ && first_wider_line_ == 0) first_wider_line_ = line_;
+
+  const std::size_t needed = format_.fields ? std::ranges::max(*format_.fields) + 1 : 2;
+  if (row.size() >= needed && (format_.fields || filled <= needed)) return;
+  std::string remedy = "it needs one, between the source and the target";
+  if (format_.fields) {
+    remedy = fmt::format("--tsv-fields names column {}", needed);
+  } else if (filled > needed) {
+    remedy = "give the source's and the target's column with --tsv-fields, such as 1,2";
+  }
+  const auto splits_a_quote = [](const std::string& field) {
+    return (field.starts_with('"') || field.ends_with('"')) && !is_in_quotes(field);
+  };
+  if (!format_.quoted && std::ranges::any_of(row, splits_a_quote)) {
+    remedy += "; if quotes enclose tabs or newlines, add --tsv-quoted";
+  }
+  refuse(fmt::format("has {} tabs; {}", row.size() - 1, remedy));
+}
+
+void TableReader::refuse(const std::string& problem) const {
+  throw UsageError(fmt::format("line {} of {} {}", with_commas(line_), lines_.name(), problem));
+}
+
+std::vector<std::string> TableReader::warnings() const {
+  std::vector<std::string> all;
+  const char* quotes = "the quotes will be learned as text, unless you add --tsv-quoted";
+  if (!format_.quoted && 2 * quoted_pairs_ > filled_pairs_) {
+    all.push_back(fmt::format("the fields of {} are in quotes; {}", lines_.name(), quotes));
+  } else if (!format_.quoted && first_doubled_quote_line_ > 0) {
+    all.push_back(fmt::format("line {} of {} is quoted as a spreadsheet does it; {}",
+                              with_commas(first_doubled_quote_line_), lines_.name(), quotes));
+  }
+  if (first_wider_line_ > 0) {
+    all.push_back(fmt::format(
+        "line {} of {} has more columns than the first; a tab within a sentence shifts the rest",
+        with_commas(first_wider_line_), lines_.name()));
+  }
+  return all;
+}
+
+}  // namespace lockstep::text
