@@ -32,10 +32,10 @@ void for_each_row(const std::vector<TextFile>& files,
 }  // namespace
 
 ParallelText::ParallelText(const std::vector<std::string>& paths, const std::string& encoding,
-                           const TableFormat& table)
+                           TableFormat table, const Visit& visit)
     : files_(text_files(paths, encoding, Keep::on_disk)),
-      table_(table),
-      summary_(read([](auto&&...) {})) {}
+      table_(std::move(table)),
+      summary_(read(visit)) {}
 
 std::string ParallelText::names() const {
   return files_.front().name() + (files_.size() > 1 ? " and " + files_.back().name() : "");
@@ -71,7 +71,7 @@ ParallelText::Summary ParallelText::read(const Visit& visit) const {
     for (const std::string& line : pair) {
       summary.hash = XXH3_64bits_withSeed(line.data(), line.size(), summary.hash);
     }
-    visit(std::move(pair[0]), std::move(pair[1]));
+    if (visit) visit(std::move(pair[0]), std::move(pair[1]));
   };
   if (files_.size() > 1) {
     for_each_row(files_, count_and_visit);

@@ -19,9 +19,9 @@ class ParallelText {
   using Visit = std::function<void(std::string source, std::string target)>;
 
   /// Takes one file for each side, or one `table` of both. Reads them through, and throws
-  /// `UsageError` for anything that is wrong with them.
+  /// `UsageError` for anything that is wrong with them. A `visit` saves a second reading.
   explicit ParallelText(const std::vector<std::string>& paths, const std::string& encoding = "",
-                        const TableFormat& table = {});
+                        TableFormat table = {}, const Visit& visit = {});
 
   /// Throws `Error` in the end if the files have changed meanwhile.
   void for_each_pair(const Visit& visit) const;

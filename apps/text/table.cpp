@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <sstream>
+#include <charconv>
 #include <string_view>
 #include <utility>
 
@@ -12,6 +12,10 @@
 
 namespace lockstep::text {
 namespace {
+
+bool is_blank(const std::vector<std::string>& row) {
+  return std::ranges::all_of(row, &std::string::empty);
+}
 
 bool is_in_quotes(std::string_view field) {
   return field.size() >= 2 && field.starts_with('"') && field.ends_with('"');
@@ -34,37 +38,48 @@ std::optional<std::string_view> append_quoted(std::string& field, std::string_vi
 
 }  // namespace
 
-std::array<std::size_t, 2> parse_fields(const std::string& numbers) {
-  std::istringstream in(numbers);
-  int source = 0;
-  int target = 0;
-  char comma = 0;
-  if (!(in >> source >> comma >> target) || !in.eof() || comma != ',' ||
-      std::min(source, target) < 1 || source == target) {
-    throw UsageError(fmt::format(
-        "--tsv-fields must be the source's and the target's column, such as 1,2, not '{:.40}'",
-        numbers));
+TableReader::TableReader(LineReader lines, TableFormat format)
+    : lines_(std::move(lines)), format_(std::move(format)) {
+  Fields header;
+  while (format_.header && is_blank(header)) {
+    std::optional<Fields> row = next_row();
+    if (!row) return;
+    header = std::move(*row);
   }
-  return {static_cast<std::size_t>(source - 1), static_cast<std::size_t>(target - 1)};
+  if (const std::string& words = format_.fields; !words.empty()) {
+    const std::size_t comma = words.find(',');
+    if (std::ranges::count(words, ',') == 1) {
+      columns_ = {column_of(words.substr(0, comma), header),
+                  column_of(words.substr(comma + 1), header)};
+    }
+    if (std::ranges::count(words, ',') != 1 || columns_[0] == columns_[1]) {
+      throw UsageError(fmt::format(
+          "--tsv-fields must be the source's and the target's column, such as 1,2, not '{:.40}'",
+          words));
+    }
+  }
+  if (format_.header) check(header);
 }
 
-TableReader::TableReader(LineReader lines, const TableFormat& format)
-    : lines_(std::move(lines)), format_(format) {
-  // The header is the first row that is not blank.
-  while (format_.header && width_ == 0) {
-    const std::optional<Fields> row = next_row();
-    if (!row) break;
-    if (!std::ranges::all_of(*row, &std::string::empty)) check(*row);
-  }
+std::size_t TableReader::column_of(const std::string& word, const Fields& header) const {
+  const std::string name = clean(word).value_or(word);
+  const char* const end = name.data() + name.size();
+  unsigned number = 0;
+  if (std::from_chars(name.data(), end, number).ptr == end && number > 0) return number - 1;
+  if (std::ranges::count(header, name) == 1)
+    return std::ranges::find(header, name) - header.begin();
+  throw UsageError(fmt::format(
+      "--tsv-fields has '{:.40}', which is no column of {}; give its number from 1, or with "
+      "--tsv-header a name that the header has once",
+      name, lines_.name()));
 }
 
 std::optional<std::array<std::string, 2>> TableReader::next() {
   std::optional<Fields> row = next_row();
   if (!row) return std::nullopt;
-  if (std::ranges::all_of(*row, &std::string::empty)) return std::array<std::string, 2>();
+  if (is_blank(*row)) return std::array<std::string, 2>();
   check(*row);
-  const auto [source, target] = format_.fields.value_or(std::array<std::size_t, 2>{0, 1});
-  std::array pair{std::move((*row)[source]), std::move((*row)[target])};
+  std::array pair{std::move((*row)[columns_[0]]), std::move((*row)[columns_[1]])};
   ++filled_pairs_;
   if (std::ranges::all_of(pair, is_in_quotes)) ++quoted_pairs_;
   if (first_doubled_quote_line_ == 0 && std::ranges::any_of(pair, has_doubled_quotes)) {
@@ -115,10 +130,10 @@ void TableReader::check(const Fields& row) {
   if (width_ == 0) width_ = row.size();
   if (filled > width_ && first_wider_line_ == 0) first_wider_line_ = line_;
 
-  const std::size_t needed = format_.fields ? std::ranges::max(*format_.fields) + 1 : 2;
-  if (row.size() >= needed && (format_.fields || filled <= needed)) return;
+  const std::size_t needed = std::ranges::max(columns_) + 1;
+  if (row.size() >= needed && (!format_.fields.empty() || filled <= needed)) return;
   std::string remedy = "it needs one, between the source and the target";
-  if (format_.fields) {
+  if (!format_.fields.empty() && row.size() > 1) {
     remedy = fmt::format("--tsv-fields names column {}", needed);
   } else if (filled > needed) {
     remedy = "give the source's and the target's column with --tsv-fields, such as 1,2";

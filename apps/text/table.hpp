@@ -12,20 +12,18 @@ namespace lockstep::text {
 
 /// How tab-separated text holds its sentence pairs.
 struct TableFormat {
-  /// Of the source and the target, from 0. If there are none, those two must be the only fields.
-  std::optional<std::array<std::size_t, 2>> fields{};
+  /// The source's and the target's column, such as "3,2", or by their names in the header. If it is
+  /// empty, those two must be the only ones.
+  std::string fields{};
   bool header = false;
   /// A field may be in double quotes, and then holds tabs, newlines and doubled quotes.
   bool quoted = false;
 };
 
-/// {1, 2} for "2,3". Throws `UsageError` unless they are two different numbers from 1.
-std::array<std::size_t, 2> parse_fields(const std::string& numbers);
-
 /// The pairs in tab-separated text. It throws `UsageError` for a row that does not fit the format.
 class TableReader {
  public:
-  TableReader(LineReader lines, const TableFormat& format);
+  TableReader(LineReader lines, TableFormat format);
 
   /// None at the end. A blank line is a pair of empty sides.
   std::optional<std::array<std::string, 2>> next();
@@ -39,6 +37,7 @@ class TableReader {
  private:
   using Fields = std::vector<std::string>;
 
+  [[nodiscard]] std::size_t column_of(const std::string& word, const Fields& header) const;
   std::optional<Fields> next_row();
   Fields unquoted(Fields pieces);
   void check(const Fields& row);
@@ -46,6 +45,7 @@ class TableReader {
 
   LineReader lines_;
   TableFormat format_;
+  std::array<std::size_t, 2> columns_{0, 1};
   std::size_t line_ = 0;
   std::size_t width_ = 0;  ///< Of the first row that is not blank.
   std::size_t first_wider_line_ = 0;

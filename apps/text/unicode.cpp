@@ -18,20 +18,20 @@
 namespace lockstep::text {
 namespace {
 
-/// Python's, which unlike Unicode's White_Space has the four separators from U+001C.
-bool is_space(UChar32 character) {
-  if (character < 0x80) {
-    return (character >= '\t' && character <= '\r') || (character >= 0x1c && character <= ' ');
-  }
-  return u_isspace(character) != 0;
+/// As a mask, and exact only for spaces and marks. That spares Latin text the look-up.
+std::uint32_t category_of(UChar32 character) {
+  if (character >= 0x300) return U_GET_GC_MASK(character);
+  return character == ' ' || character == 0xa0 ? U_GC_ZS_MASK : 0;
 }
 
-bool is_mark(UChar32 character) {
-  return (U_GET_GC_MASK(character) & (U_GC_MN_MASK | U_GC_MC_MASK)) != 0;
+/// Python's, which unlike Unicode's White_Space has the four separators from U+001C.
+bool is_space(UChar32 character, std::uint32_t category) {
+  return (category & U_GC_Z_MASK) != 0 || (character >= '\t' && character <= '\r') ||
+         (character >= 0x1c && character <= 0x1f) || character == 0x85;
 }
 
 /// Takes the first character off `text`. It is negative if that is not valid UTF-8.
-UChar32 take_character(std::string_view& text) {
+inline UChar32 take_character(std::string_view& text) {
   UChar32 character = 0;
   std::size_t length = 0;
 #pragma GCC diagnostic push
@@ -58,27 +58,31 @@ constexpr int max_marks_in_a_row = 30;
 }  // namespace
 
 std::optional<std::string> clean(std::string_view line) {
-  std::string cleaned;
-  cleaned.reserve(line.size());
+  std::string cleaned(line.size(), '\0');
+  char* const begin = cleaned.data();
+  char* end = begin;
   bool gap = false;
   bool may_compose = false;
   int marks = 0;
   int most_marks = 0;
   while (!line.empty()) {
-    const std::string_view before = line;
+    const char* next = line.data();
     const UChar32 character = take_character(line);
     if (character < 0) return std::nullopt;
-    if (character == 0 || is_space(character) || (character == 0xfeff && cleaned.empty())) {
-      gap = !cleaned.empty();
+    const std::uint32_t category = category_of(character);
+    if (character == 0 || is_space(character, category) || (character == 0xfeff && end == begin)) {
+      gap = end != begin;
       continue;
     }
-    if (std::exchange(gap, false)) cleaned += ' ';
-    for (const char byte : before.substr(0, before.size() - line.size())) cleaned += byte;
+    if (std::exchange(gap, false)) *end++ = ' ';
+    do *end++ = *next++;
+    while (next != line.data());
     // Nothing before the first combining accent changes in NFC.
     may_compose = may_compose || character >= 0x300;
-    marks = character >= 0x300 && is_mark(character) ? marks + 1 : 0;
+    marks = (category & (U_GC_MN_MASK | U_GC_MC_MASK)) != 0 ? marks + 1 : 0;
     most_marks = std::max(most_marks, marks);
   }
+  cleaned.resize(end - begin);
   if (may_compose && most_marks <= max_marks_in_a_row) return composed(cleaned);
   return cleaned;
 }
@@ -119,7 +123,8 @@ std::vector<std::u32string> split_words(std::u32string_view text) {
   bool in_word = false;
   for (const char32_t character : text) {
     const bool was_in_word = in_word;
-    in_word = !is_space(static_cast<UChar32>(character));
+    const auto code = static_cast<UChar32>(character);
+    in_word = !is_space(code, category_of(code));
     if (in_word && !was_in_word) words.emplace_back();
     if (in_word) words.back().push_back(character);
   }

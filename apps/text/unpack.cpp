@@ -56,7 +56,8 @@ const Format* compression_of(Peekable& bytes) {
   if (start.empty()) return nullptr;
   for (const Format& format : other_compressions) {
     const Archive probe = new_archive();
-    format.support(probe.get());
+    // If it was built without the format, it would start another program.
+    if (format.support(probe.get()) != ARCHIVE_OK) continue;
     archive_read_support_format_raw(probe.get());
     // A filter that takes the signature mostly fails for lack of the rest.
     if (archive_read_open_memory(probe.get(), start.data(), start.size()) != ARCHIVE_OK ||

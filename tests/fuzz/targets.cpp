@@ -243,7 +243,7 @@ bool table(ByteView input) {
   bool taken = false;
   for (int bits = 0; bits < 8; ++bits) {
     text::TableFormat format{.header = (bits & 1) != 0, .quoted = (bits & 2) != 0};
-    if ((bits & 4) != 0) format.fields = {{2, 0}};
+    if ((bits & 4) != 0) format.fields = "3,1";
     try {
       text::TableReader reader({in_steps(text_of(input), 4096), "input"}, format);
       for (int row = 0; row < 10'000; ++row) {

@@ -91,7 +91,7 @@ TEST_F(RandomText, ComesBackFromAQuotedTable) {
     file += field_of(sentence()) + "\t";
     file += field_of(pair[0]) + "\r\n";
   }
-  text::TableReader reader({in_steps(file, 7), "f"}, {.fields = {{2, 0}}, .quoted = true});
+  text::TableReader reader({in_steps(file, 7), "f"}, {.fields = "3,1", .quoted = true});
   for (const auto& pair : pairs) ASSERT_EQ(reader.next(), pair);
   EXPECT_EQ(reader.next(), std::nullopt);
 }

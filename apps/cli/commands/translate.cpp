@@ -92,8 +92,11 @@ void stream(text::LineReader& input, std::size_t buffer_size,
 
 /// A file is read through first, so that a fault in it does not show only after hours of work.
 text::LineReader open_input(const TranslateFlags& options) {
-  if (text::is_regular_file(*options.input)) {
+  const bool is_stdin = *options.input == "-";
+  if (text::is_regular_file(is_stdin ? "/dev/stdin" : *options.input)) {
+    const off_t start = ::lseek(STDIN_FILENO, 0, SEEK_CUR);
     text::LineReader(*options.input, *options.encoding).skip_all();
+    if (is_stdin) ::lseek(STDIN_FILENO, start, SEEK_SET);
   }
   return text::LineReader(*options.input, *options.encoding);
 }

@@ -64,7 +64,7 @@ void warn_of_skipped(const text::ParallelText& text, const nmt::Corpus& corpus, 
     fmt::print(stderr,
                "warning: skipped {} with a side over {} tokens, the first at line {} of {}\n",
                text::with_commas(overlong), text::with_commas(max_length),
-               text::with_commas(first_overlong_line), text.names());
+               text::with_commas(text.line_of(first_overlong_line)), text.names());
   }
 }
 

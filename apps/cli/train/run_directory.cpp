@@ -59,10 +59,6 @@ bool is_token_cache(const fs::path& path) {
          (stem == "train" || stem == "valid" || stem.starts_with("train-"));
 }
 
-bool learns_vocabulary(const TrainFlags& options) {
-  return options.spm_model->empty() && options.init_from->empty();
-}
-
 /// Throws `UsageError` if the run would write over something that no run has left there.
 void require_nothing_lost(const TrainFlags& options, const fs::path& out, const Survey& found) {
   const auto refuse_unless = [&](bool ours, const fs::path& name) {

@@ -44,7 +44,7 @@ class TrainFlags {
   Flag<std::string> valid_table = flags.text("valid-tsv", "FILE", "", "Or both, with a tab between",
                                              {.displaces = {"valid-source", "valid-target"}});
   Flag<std::string> table_fields = flags.text(
-      "tsv-fields", "N,N", "", "The source's and the target's column in each TSV, such as 1,2");
+      "tsv-fields", "A,B", "", "The source's and the target's column in each TSV, as 1,2 or en,de");
   Flag<bool> table_header = flags.toggle("tsv-header", "Each TSV begins with its columns' names");
   Flag<bool> table_quoted =
       flags.toggle("tsv-quoted", "Its fields may be in double quotes, as spreadsheets write them");

@@ -67,6 +67,7 @@ def test_train_reads_a_spreadsheet_and_resumes_from_its_config(clean, tmp_path):
     messages = lockstep("train", *flags, "--out", tmp_path / "raw")[1]
     assert f"warning: the fields of {table} are in quotes" in messages
     run = tmp_path / "run"
+    flags += ["--tsv-fields", "en,de"]
     assert "quotes" not in lockstep("train", *flags, "--tsv-quoted", "--out", run)[1]
     assert weights(run) == weights(clean) != weights(tmp_path / "raw")
     messages = lockstep("train", "--config", run / "config.yaml", "--max-updates", 2)[1]
@@ -120,6 +121,16 @@ def test_blank_lines_after_the_last_change_no_score(tmp_path):
     scores = lockstep(*translate, longer, "--input", SOURCE)[0]
     assert [row.split("\t")[3] for row in scores.splitlines()] == lines_of(TARGET)
     assert lockstep(*translate, TARGET, text=SOURCE.read_bytes() + b"\n\n")[0] == scores
+
+
+def test_translate_checks_a_redirected_file_first_and_reads_it_from_where_it_stands(tmp_path):
+    arguments = command("translate", "--model", RELEASED / "model", "--buffer-size", 1)
+    for ending, code, output in [(b"", 0, TARGET.read_bytes()), (b"\xff", 2, b"")]:
+        file = saved(tmp_path / "text", b"title\n" + SOURCE.read_bytes() + ending)
+        with file.open("rb", buffering=0) as text:
+            text.readline()
+            done = subprocess.run(arguments, stdin=text, capture_output=True, timeout=60)
+        assert (done.returncode, done.stdout) == (code, output)
 
 
 def test_named_pipes_may_be_written_one_after_the_other(tmp_path):

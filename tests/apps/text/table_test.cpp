@@ -23,10 +23,12 @@ struct Table {
 };
 
 TEST(Table, GivesTheChosenColumnsBelowItsHeader) {
-  const Table table("\nid\tde\ten\n1\teins\tone\n\n2\t\ttwo\t\n",
-                    {.fields = text::parse_fields("3,2"), .header = true});
-  EXPECT_EQ(table.pairs, "3:one|eins;4:|;5:two|;");
-  EXPECT_THAT(table.warnings, ElementsAre());
+  for (const char* fields : {"3,2", "en,de", "en, 2"}) {
+    const Table table("\nid\tde\ten\n1\teins\tone\n\n2\t\ttwo\t\n",
+                      {.fields = fields, .header = true});
+    EXPECT_EQ(table.pairs, "3:one|eins;4:|;5:two|;");
+    EXPECT_THAT(table.warnings, ElementsAre());
+  }
 }
 
 TEST(Table, ReadsQuotesAsSpreadsheetsWriteThem) {
@@ -39,7 +41,7 @@ TEST(Table, WarnsOfQuotesAndOfShiftedColumns) {
   EXPECT_THAT(Table("a\tb\n\"c \"\"d\"\"\"\te\n").warnings,
               ElementsAre(HasSubstr("line 2 of f.tsv is quoted")));
   EXPECT_THAT(Table("a\tb\n\"Hi.\"\t\"Hallo.\"\nc\td\n").warnings, ElementsAre());
-  EXPECT_THAT(Table("a\tb\t1\nc\td\te\t2\n", {.fields = {{0, 1}}}).warnings,
+  EXPECT_THAT(Table("a\tb\t1\nc\td\te\t2\n", {.fields = "1,2"}).warnings,
               ElementsAre(HasSubstr("line 2 of f.tsv has more columns")));
 }
 
@@ -51,12 +53,13 @@ TEST(Table, RefusesARowThatDoesNotFitWithTheRemedy) {
   };
   refuses("a\tb\nc\td\t0.9\n", {}, "--tsv-fields");
   refuses("a\tb\n\"c\nd\"\te\n", {}, "add --tsv-quoted");
-  refuses("a\tb\tc\nd\te\n", {.fields = {{0, 2}}}, "--tsv-fields names column 3");
+  refuses("a\tb\tc\nd\te\n", {.fields = "1,3"}, "--tsv-fields names column 3");
   refuses("a\tb\n\"c\" d\te\n", {.quoted = true}, "text after a closing quote");
   refuses("a\tb\n\"c\td\ne\tf\n", {.quoted = true}, "not closed");
   refuses("a\tb\n\"" + std::string(1 << 21, '\n') + "\"\tc\n", {.quoted = true}, "not closed");
-  for (const char* numbers : {"1", "1,1", "0,1", "-1,2", "1,2,3", "1-2", "en,de"}) {
-    EXPECT_THAT([&] { text::parse_fields(numbers); }, fails_with<UsageError>("--tsv-fields"));
+  for (const char* fields : {"1", "1,1", "0,1", "-1,2", "1,2,3", "1-2", "en,de"}) {
+    EXPECT_THAT([&] { return Table("en\tde\tde\n", {.fields = fields, .header = true}); },
+                fails_with<UsageError>("--tsv-fields"));
   }
 }
 
