@@ -30,7 +30,10 @@ bool has_doubled_quotes(std::string_view field) {
 /// what follows that one, or none if there is no such quote.
 std::optional<std::string_view> append_quoted(std::string& field, std::string_view piece) {
   for (std::size_t i = 0; i < piece.size(); ++i) {
-    if (piece[i] == '"' && !piece.substr(++i).starts_with('"')) return piece.substr(i);
+    if (piece[i] == '"') {
+      const std::string_view rest = piece.substr(++i);
+      if (!rest.starts_with('"')) return rest;
+    }
     field += piece[i];
   }
   return std::nullopt;

@@ -35,8 +35,8 @@ inline UChar32 take_character(std::string_view& text) {
   UChar32 character = 0;
   std::size_t length = 0;
 #pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wconversion"  // Within ICU's macro.
-  U8_NEXT(text, length, text.size(), character);
+#pragma GCC diagnostic ignored "-Wconversion"     // Within ICU's macro.
+  U8_NEXT(text, length, text.size(), character);  // NOLINT(bugprone-inc-dec-in-conditions)
 #pragma GCC diagnostic pop
   text.remove_prefix(length);
   return character;

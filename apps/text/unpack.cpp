@@ -199,11 +199,12 @@ Chunks decompressed_within_limit(Chunks packed, const std::string& name, const F
     *taken += chunk.size();
     return chunk;
   };
+  const std::size_t free = freely_unpacked_bytes / (format.filter == ARCHIVE_FILTER_BZIP2 ? 2 : 1);
   return [=, text = decompressed(counted, name, format), given = std::size_t{0}]() mutable {
     std::string chunk = text();
     const std::size_t ends = std::ranges::count(chunk, '\n') + std::ranges::count(chunk, '\t');
     given += std::max(chunk.size(), ends * least_bytes_of_a_line);
-    if (given > freely_unpacked_bytes && given / max_expansion > *taken) {
+    if (given > free && given / max_expansion > *taken) {
       refuse_file(name, fmt::format("its {} data expands past the limit of {} times its size; if "
                                     "that is as it should be, unpack it first",
                                     format.name, max_expansion));

@@ -9,6 +9,7 @@ namespace lockstep::text {
 
 /// Compressed text is refused once it is over both of these: a size, and a multiple of its own
 /// size.
+/// For bzip2, which unpacks far more slowly, the size is half of this.
 inline constexpr std::size_t freely_unpacked_bytes = 64 << 20;
 inline constexpr std::size_t max_expansion = 500;
 

@@ -234,7 +234,7 @@ std::vector<Bytes> corpus_seeds() {
   std::vector seeds{copy_of("\ufeffZwo\u0308lf \t Bären\r\n\u2028\n😀 \u1112\u1161"),
                     copy_of("\xff\xfe"
                             "a\0\n\0\x3d\xd8\x00\xde"sv)};
-  for (const std::string& format : compressions) seeds.push_back(copy_of(packed("a\n", format)));
+  for (const char* format : compressions) seeds.push_back(copy_of(packed("a\n", format)));
   return seeds;
 }
 

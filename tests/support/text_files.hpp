@@ -8,7 +8,7 @@
 
 namespace lockstep::test {
 
-inline const std::array<std::string, 4> compressions{"gzip", "bzip2", "xz", "zstd"};
+inline constexpr std::array compressions{"gzip", "bzip2", "xz", "zstd"};
 
 /// `plain` as one stream in one of those formats.
 std::string packed(std::string_view plain, const std::string& format);

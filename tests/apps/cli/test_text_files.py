@@ -71,7 +71,8 @@ def test_train_reads_a_spreadsheet_and_resumes_from_its_config(clean, tmp_path):
     assert "quotes" not in lockstep("train", *flags, "--tsv-quoted", "--out", run)[1]
     assert weights(run) == weights(clean) != weights(tmp_path / "raw")
     messages = lockstep("train", "--config", run / "config.yaml", "--max-updates", 2)[1]
-    assert "resum" in messages and "done after update 2" in messages
+    assert "resum" in messages
+    assert "done after update 2" in messages
 
 
 def test_train_names_an_overlong_pair_by_its_line_in_the_table(clean, tmp_path):
@@ -94,7 +95,9 @@ def test_another_encoding_is_refused_without_a_guess_until_it_is_given(
 ):
     score = ["score", "--reference", saved(tmp_path / "ref", line.encode(encoding))]
     messages = lockstep(*score, text=line, code=2)[1]
-    assert cause in messages and "--encoding" in messages and "Latin" not in messages
+    assert cause in messages
+    assert "--encoding" in messages
+    assert "Latin" not in messages
     assert lockstep(*score, "--encoding", encoding, text=line)[0] == PERFECT
 
 
@@ -161,4 +164,6 @@ def test_ten_gigabytes_of_newlines_in_a_gzip_are_refused(tmp_path, monkeypatch, 
     monkeypatch.chdir(tmp_path)
     bomb = saved(tmp_path / "bomb", gzip.compress(b"\n" * 2**20) * 10_000)
     output, messages = lockstep(*arguments, text=bomb.read_bytes(), code=2)
-    assert cause in messages and len(messages) < 200 and output == ""
+    assert cause in messages
+    assert len(messages) < 200
+    assert output == ""

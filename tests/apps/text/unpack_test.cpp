@@ -21,13 +21,13 @@ std::string repeated(const std::string& part, std::size_t times) {
   return all;
 }
 
-class Compressed : public testing::TestWithParam<std::string> {
+class Compressed : public testing::TestWithParam<const char*> {
  protected:
   static std::string pack(std::string_view plain) { return packed(plain, GetParam()); }
 };
 
 INSTANTIATE_TEST_SUITE_P(Text, Compressed, testing::ValuesIn(compressions),
-                         [](const auto& each) { return each.param; });
+                         [](const auto& each) { return std::string(each.param); });
 
 TEST_P(Compressed, IsReadWholeFromAnyNumberOfStreams) {
   const std::string many = repeated("the same line\n", 20'000);
@@ -51,12 +51,12 @@ TEST_P(Compressed, IsRefusedWhereverItIsCut) {
 TEST_P(Compressed, IsRefusedWithOtherBytesAfterIt) {
   for (const std::size_t step : {1, 1000}) {
     EXPECT_THAT([&] { contents_of(pack("one\n") + "and then some plain text\n", step); },
-                fails_with<UsageError>(GetParam() + " data is damaged"));
+                fails_with<UsageError>(GetParam(), " data is damaged"));
   }
 }
 
 TEST_P(Compressed, IsRefusedIfItIsPackedTwice) {
-  for (const std::string& inner : compressions) {
+  for (const std::string inner : compressions) {
     EXPECT_THAT([&] { contents_of(pack(packed("one\n", inner))); },
                 fails_with<UsageError>("packed twice, with " + inner + " and then " + GetParam()));
   }
@@ -70,7 +70,8 @@ TEST_P(Compressed, IsRefusedAsSoonAsItExpandsPastTheLimit) {
     while (const std::size_t more = chunks().size()) lines += more;
   };
   EXPECT_THAT(read, fails_with<UsageError>("past the limit of 500 times its size"));
-  EXPECT_THAT(lines, testing::AllOf(testing::Gt(4'000'000), testing::Le(4 << 20)));
+  const std::size_t limit = GetParam() == "bzip2"s ? 2 << 20 : 4 << 20;
+  EXPECT_THAT(lines, testing::AllOf(testing::Gt(limit - 100'000), testing::Le(limit)));
 }
 
 TEST(Unpacking, PassesLargeTextThatIsOnlyRepetitive) {
