@@ -1,15 +1,13 @@
 #include <fmt/core.h>
-#include <sys/resource.h>
 
 #include <array>
 #include <csignal>
 #include <cstdio>
-#include <new>
 #include <string_view>
-#include <system_error>
 #include <vector>
 
 #include "apps/cli/commands/commands.hpp"
+#include "apps/cli/failure.hpp"
 #include "apps/cli/flags/suggestion.hpp"
 #include "apps/transformer/factory.hpp"
 #include "lockstep/error.hpp"
@@ -18,9 +16,6 @@
 
 namespace lockstep::cli {
 namespace {
-
-constexpr int exit_failed = 1;
-constexpr int exit_bad_usage = 2;
 
 struct Command {
   std::string_view name;
@@ -70,32 +65,6 @@ int dispatch(Arguments arguments) {
                                hint.empty() ? "; see 'lockstep --help'" : hint));
 }
 
-/// Names the limits in force that can cause `reason`, as the library's own errors do. It allocates
-/// nothing, since memory may be what has run out.
-void print_limits_behind(std::error_code reason) {
-  const auto print = [&](std::errc cause, int resource, const char* name, const char* unit) {
-    rlimit limit{};
-    if (reason != cause || ::getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
-      return;
-    std::fprintf(stderr, "; the limit on %s is %lu%s", name, limit.rlim_cur, unit);
-  };
-  constexpr std::errc no_thread = std::errc::resource_unavailable_try_again;
-  print(std::errc::file_too_large, RLIMIT_FSIZE, "file size (ulimit -f)", " bytes");
-  print(std::errc::too_many_files_open, RLIMIT_NOFILE, "open files (ulimit -n)", "");
-  print(no_thread, RLIMIT_NPROC, "processes and threads (ulimit -u)", "");
-  for (const std::errc cause : {std::errc::not_enough_memory, no_thread}) {
-    print(cause, RLIMIT_AS, "address space (ulimit -v)", " bytes");
-    print(cause, RLIMIT_DATA, "data size (ulimit -d)", " bytes");
-  }
-}
-
-int fail(const char* message, int code, std::error_code reason = {}) {
-  std::fprintf(stderr, "error: %s", message);
-  print_limits_behind(reason);
-  std::fputc('\n', stderr);
-  return code;
-}
-
 }  // namespace
 }  // namespace lockstep::cli
 
@@ -107,15 +76,6 @@ int main(int argc, char** argv) try {
   const int code = cli::dispatch({argv + 1, argv + argc});
   if (std::fflush(stdout) != 0) throw Error("cannot write to the standard output");
   return code;
-} catch (const lockstep::UsageError& error) {
-  return lockstep::cli::fail(error.what(), lockstep::cli::exit_bad_usage);
-} catch (const std::bad_alloc&) {
-  return lockstep::cli::fail("out of memory", lockstep::cli::exit_failed,
-                             std::make_error_code(std::errc::not_enough_memory));
-} catch (const std::system_error& error) {
-  const bool no_thread = error.code() == std::errc::resource_unavailable_try_again;
-  return lockstep::cli::fail(no_thread ? "cannot start a thread" : error.what(),
-                             lockstep::cli::exit_failed, error.code());
-} catch (const std::exception& error) {
-  return lockstep::cli::fail(error.what(), lockstep::cli::exit_failed);
+} catch (const std::exception&) {
+  return lockstep::cli::report_failure();
 }

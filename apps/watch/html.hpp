@@ -4,12 +4,14 @@
 #include <string>
 #include <string_view>
 
+#include "apps/text/printable.hpp"
+
 namespace lockstep::watch {
 
 /// Whatever `text` holds, it stays text in an element or in a quoted attribute.
 inline std::string escaped(std::string_view text) {
   std::string html;
-  for (const char byte : text) {
+  for (const char byte : text::printable(text)) {
     const bool special = std::string_view("&<>\"'").find(byte) != std::string_view::npos;
     html += special ? "&#" + std::to_string(int{byte}) + ";" : std::string(1, byte);
   }

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <charconv>
 #include <functional>
 #include <optional>
 #include <utility>
@@ -21,6 +22,15 @@ struct Selection {
   std::size_t last_epochs = 0;
 };
 
+std::int64_t epoch_in(const std::string& field, const fs::path& checkpoint) {
+  std::uint32_t epoch = 0;
+  if (std::from_chars(field.data(), field.data() + field.size(), epoch).ec != std::errc()) {
+    throw UsageError(fmt::format("{} gives its epoch as '{}'; select checkpoints with --last",
+                                 checkpoint.string(), field));
+  }
+  return epoch;
+}
+
 /// Those that end the last epochs, as far back as each has one.
 std::vector<fs::path> ends_of_epochs(const std::vector<fs::path>& checkpoints, std::size_t most) {
   std::vector<fs::path> ends;
@@ -28,7 +38,7 @@ std::vector<fs::path> ends_of_epochs(const std::vector<fs::path>& checkpoints, s
   for (auto path = checkpoints.rbegin(); path != checkpoints.rend() && ends.size() < most; ++path) {
     Properties next = read_checkpoint(*path).sections["progress"];
     if (next["batch"] != "0") continue;
-    const std::int64_t epoch = std::stoll(next["epoch"]);
+    const std::int64_t epoch = epoch_in(next["epoch"], *path);
     if (std::exchange(later_epoch, epoch) != epoch + 1 && !ends.empty()) break;
     ends.insert(ends.begin(), *path);
   }

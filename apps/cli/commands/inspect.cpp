@@ -6,6 +6,7 @@
 #include "apps/cli/commands/stored.hpp"
 #include "apps/nmt/marian.hpp"
 #include "apps/nmt/model_directory.hpp"
+#include "apps/text/printable.hpp"
 #include "apps/watch/run_history.hpp"
 #include "lockstep/reproducibility.hpp"
 
@@ -75,7 +76,7 @@ Facts of_history(const watch::RunHistory& history) {
 Facts unless_damaged(const std::function<Facts()>& read) try {
   return read();
 } catch (const UsageError& error) {
-  return {{"error", error.what()}};
+  return {{"error", text::abridged(error.what())}};
 }
 
 Facts of_run(const fs::path& path, bool each_tensor) {
@@ -119,10 +120,10 @@ std::string plain(const Facts& value) {
 void print_facts(const Facts& facts, const std::string& indent) {
   for (const auto& [name, value] : facts.items()) {
     if (value.is_object()) {
-      fmt::print("{}{}:\n", indent, name);
+      fmt::print("{}{}:\n", indent, text::printable(name));
       print_facts(value, indent + "  ");
     } else {
-      fmt::print("{}{}: {}\n", indent, name, plain(value));
+      fmt::print("{}{}: {}\n", indent, text::printable(name), text::printable(plain(value)));
     }
   }
 }
