@@ -1,9 +1,15 @@
 #include "apps/cli/flags/config_file.hpp"
 
 #include <fmt/core.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <cctype>
+#include <cstdint>
+#include <map>
+#include <sstream>
+#include <utility>
 
 #include "apps/text/lines.hpp"
 #include "lockstep/error.hpp"
@@ -11,9 +17,8 @@
 namespace lockstep::cli {
 namespace {
 
-[[noreturn]] void refuse_at(const YAML::Node& node, const std::string& problem) {
-  throw YAML::Exception(node.Mark(), problem);
-}
+constexpr std::size_t max_config_keys = 1000;
+constexpr std::size_t max_config_brackets = 10'000;
 
 /// Unlike lines of text, it keeps its indentation.
 std::string contents_of(const std::string& path) {
@@ -23,48 +28,154 @@ std::string contents_of(const std::string& path) {
   for (std::string chunk; !(chunk = chunks()).empty();) {
     contents += chunk;
     if (contents.size() > text::max_line_bytes) {
-      throw UsageError(fmt::format("{} is too large to be a config", name));
+      throw UsageError(fmt::format("{} is too large to be a config; the limit is 1 MiB", name));
     }
   }
   return contents;
 }
 
-Setting setting_of(const YAML::Node& key, const YAML::Node& value) {
-  Setting setting{key.Scalar(), {}, value.IsSequence(), key.Mark().line + 1};
-  std::ranges::replace(setting.name, '_', '-');
-  const auto add = [&](const YAML::Node& item) {
-    if (!item.IsScalar()) refuse_at(key, setting.name + " needs a value, or a list of values");
-    setting.values.push_back(item.Scalar());
-  };
-  if (value.IsSequence()) {
-    for (const YAML::Node& item : value) add(item);
-  } else if (!value.IsNull()) {
-    add(value);
+/// Takes the parser's events, so that it refuses a file before any tree is built of it.
+class SettingsReader final : public YAML::EventHandler {
+ public:
+  std::vector<Setting> take() { return std::move(settings_); }
+
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    if (place_ == Place::end) refuse(mark, "it has a second document");
   }
-  return setting;
+  void OnDocumentEnd() override { place_ = Place::end; }
+
+  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
+                  YAML::EmitterStyle::value /*style*/) override {
+    move(mark, Place::top, Place::key);
+  }
+  void OnMapEnd() override {}
+
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+                       YAML::EmitterStyle::value /*style*/) override {
+    move(mark, Place::value, Place::list);
+    settings_.back().is_list = true;
+    list_anchor_ = anchor;
+  }
+  void OnSequenceEnd() override {
+    anchored_[list_anchor_] = settings_.back();
+    place_ = Place::key;
+  }
+
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    anchored_[anchor] = {};
+    if (place_ != Place::top) move(mark, Place::value, Place::key);
+  }
+
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
+                const std::string& text) override {
+    std::string value = text;
+    if (tag == "tag:yaml.org,2002:binary") {
+      // The decoder reads outside its table for any other byte.
+      const bool ascii = std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; });
+      const std::vector<unsigned char> bytes = YAML::DecodeBase64(ascii ? text : "");
+      if (bytes.empty()) refuse(mark, "a !!binary value must be in base 64");
+      value.assign(bytes.begin(), bytes.end());
+    }
+    anchored_[anchor] = {.values = {value}};
+    add(mark, value);
+  }
+
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    if (!anchored_.contains(anchor)) refuse_shape(mark);
+    const Setting& earlier = anchored_.at(anchor);
+    if (earlier.is_list) {
+      OnSequenceStart(mark, "", YAML::NullAnchor, {});
+      for (const std::string& value : earlier.values) add(mark, value);
+      OnSequenceEnd();
+    } else if (earlier.values.empty()) {
+      OnNull(mark, YAML::NullAnchor);
+    } else {
+      add(mark, earlier.values.front());
+    }
+  }
+
+ private:
+  /// What comes next.
+  enum class Place : std::uint8_t { top, key, value, list, end };
+
+  [[noreturn]] static void refuse(const YAML::Mark& mark, const std::string& problem) {
+    throw YAML::Exception(mark, problem);
+  }
+
+  [[noreturn]] void refuse_shape(const YAML::Mark& mark) const {
+    if (place_ < Place::value) refuse(mark, "expected lines such as 'lr: 0.001'");
+    refuse(key_mark_, settings_.back().name + " needs a value, or a list of values");
+  }
+
+  void move(const YAML::Mark& mark, Place from, Place to) {
+    if (place_ != from) refuse_shape(mark);
+    place_ = to;
+  }
+
+  void add(const YAML::Mark& mark, const std::string& text) {
+    if ((bytes_ += text.size() + 1) > text::max_line_bytes) {
+      refuse(mark, "with its aliases written out, the config is over the limit of 1 MiB");
+    }
+    if (place_ == Place::key) return add_key(mark, text);
+    if (place_ != Place::list) move(mark, Place::value, Place::key);
+    settings_.back().values.push_back(text);
+  }
+
+  void add_key(const YAML::Mark& mark, std::string name) {
+    if (settings_.size() == max_config_keys) {
+      refuse(mark, fmt::format("the config is over the limit of {} keys",
+                               text::with_commas(max_config_keys)));
+    }
+    std::ranges::replace(name, '_', '-');
+    settings_.push_back({.name = std::move(name), .line = mark.line + 1});
+    key_mark_ = mark;
+    place_ = Place::value;
+  }
+
+  std::vector<Setting> settings_;
+  Place place_ = Place::top;
+  YAML::Mark key_mark_;
+  std::size_t bytes_ = 0;
+  std::map<YAML::anchor_t, Setting> anchored_;  ///< No alias names the null anchor.
+  YAML::anchor_t list_anchor_ = YAML::NullAnchor;
+};
+
+/// YAML's text is Unicode and a path need not be, so what text would lose goes in base 64.
+void emit(YAML::Emitter& out, const std::string& value) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '/' || c == '.' || c == '_' || c == '-' || c == '+';
+  };
+  YAML::Emitter quoted;
+  quoted << YAML::DoubleQuoted << value;
+  if (std::ranges::all_of(value, is_plain)) {
+    out << value;
+  } else if (YAML::Load(quoted.c_str()).Scalar() == value) {
+    out << YAML::DoubleQuoted << value;
+  } else {
+    out << YAML::Binary(reinterpret_cast<const unsigned char*>(value.data()), value.size());
+  }
 }
 
 }  // namespace
 
-std::vector<Setting> read_config(const std::string& path) try {
-  const std::string contents = contents_of(path);
-  const YAML::Node root = YAML::Load(contents);
-  if (!root.IsMap() && !root.IsNull()) refuse_at(root, "expected lines such as 'lr: 0.001'");
-  std::vector<Setting> settings;
-  for (const auto& entry : root) {
-    Setting setting = setting_of(entry.first, entry.second);
-    if (std::ranges::count(settings, setting.name, &Setting::name) > 0) {
-      refuse_at(entry.first, setting.name + " is set twice");
-    }
-    settings.push_back(std::move(setting));
+std::vector<Setting> read_config(const std::string& path) {
+  return parse_config(contents_of(path), text::name_of(path));
+}
+
+std::vector<Setting> parse_config(const std::string& contents, const std::string& name) try {
+  // The parser looks ahead to the last closing bracket before its first event.
+  const auto opens = [](char c) { return c == '[' || c == '{'; };
+  if (std::cmp_greater(std::ranges::count_if(contents, opens), max_config_brackets)) {
+    throw UsageError(fmt::format("{} is over the limit of {} opening brackets", name,
+                                 text::with_commas(max_config_brackets)));
   }
-  if (!settings.empty() && contents.find("\n---", root.Mark().pos) != std::string::npos) {
-    throw UsageError(text::name_of(path) + " has a second document, after a '---'");
-  }
-  return settings;
+  std::istringstream stream(contents);
+  YAML::Parser parser(stream);
+  SettingsReader reader;
+  while (parser.HandleNextDocument(reader)) continue;
+  return reader.take();
 } catch (const YAML::Exception& error) {
-  throw UsageError(
-      fmt::format("line {} of {}: {}", error.mark.line + 1, text::name_of(path), error.msg));
+  throw UsageError(fmt::format("line {} of {}: {}", error.mark.line + 1, name, error.msg));
 }
 
 std::string to_yaml(const std::vector<Setting>& settings) {
@@ -73,11 +184,13 @@ std::string to_yaml(const std::vector<Setting>& settings) {
   for (const Setting& setting : settings) {
     out << YAML::Key << setting.name << YAML::Value;
     if (setting.is_list) {
-      out << YAML::Flow << setting.values;
+      out << YAML::Flow << YAML::BeginSeq;
+      for (const std::string& value : setting.values) emit(out, value);
+      out << YAML::EndSeq;
     } else if (setting.values.empty()) {
       out << YAML::Null;
     } else {
-      out << setting.values.front();
+      emit(out, setting.values.front());
     }
   }
   out << YAML::EndMap << YAML::Newline;

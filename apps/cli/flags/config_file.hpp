@@ -16,6 +16,10 @@ struct Setting {
 /// An underscore in a name counts as a hyphen. Throws `UsageError` with the path and the line.
 std::vector<Setting> read_config(const std::string& path);
 
+/// The same for a config's text. `name` is for errors.
+std::vector<Setting> parse_config(const std::string& contents, const std::string& name);
+
+/// Each value is read back as the same bytes, whatever they are.
 std::string to_yaml(const std::vector<Setting>& settings);
 
 }  // namespace lockstep::cli

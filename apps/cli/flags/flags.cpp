@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "apps/cli/flags/suggestion.hpp"
+#include "apps/text/printable.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -30,10 +31,15 @@ T parse_number(const std::string& name, const std::string& given, const Bounds& 
   return value;
 }
 
-bool parse_toggle(const std::string& name, std::string given) {
-  std::ranges::transform(given, given.begin(), [](unsigned char c) { return std::tolower(c); });
-  if (given == "true" || given == "yes" || given == "on" || given == "1") return true;
-  if (given == "false" || given == "no" || given == "off" || given == "0") return false;
+std::string in_lower_case(std::string word) {
+  std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
+  return word;
+}
+
+bool parse_toggle(const std::string& name, const std::string& given) {
+  const std::string word = in_lower_case(given);
+  if (word == "true" || word == "yes" || word == "on" || word == "1") return true;
+  if (word == "false" || word == "no" || word == "off" || word == "0") return false;
   throw UsageError(fmt::format("--{} must be true or false, not '{}'", name, given));
 }
 
@@ -41,6 +47,10 @@ std::string checked_text(const std::string& name, const std::string& given) {
   // cxxopts takes the next argument as the value, even if it is the next flag.
   if (given.empty() || given.starts_with("--")) {
     throw UsageError(fmt::format("--{} needs a value", name));
+  }
+  // Only a config can hold one, and a path would end at it.
+  if (given.find('\0') != std::string::npos) {
+    throw UsageError(fmt::format("--{} cannot hold a NUL character", name));
   }
   return given;
 }
@@ -57,6 +67,15 @@ bool is_flag(const std::string& word) { return word.starts_with('-') && word != 
 std::string name_in(const std::string& word) {
   const std::string flag = word.substr(0, word.find('='));
   return flag.substr(std::min(flag.find_first_not_of('-'), flag.size()));
+}
+
+/// `word`, which names `flag`, as cxxopts knows it.
+std::string respelled(const std::string& word, const FlagState& flag) {
+  const std::size_t equals = word.find('=');
+  if (equals == std::string::npos) return "--" + flag.name;
+  const std::string value = word.substr(equals + 1);
+  const bool is_toggle = flag.placeholder.empty();
+  return fmt::format("--{}={}", flag.name, is_toggle ? flag.parse(value) : value);
 }
 
 }  // namespace
@@ -94,10 +113,11 @@ Flags& Flags::section(const std::string& title) {
 Flag<std::string> Flags::text(const std::string& name, const std::string& placeholder,
                               const std::string& fallback, const std::string& help,
                               FlagRules rules) {
+  const bool any_case = rules.any_case;
   declare({name, placeholder, fallback.empty() ? Words() : Words{fallback}, std::move(rules)},
           help);
-  return bind<std::string>(fallback, [name](const std::string& given, std::string& value) {
-    return value = checked_text(name, given);
+  return bind<std::string>(fallback, [=](const std::string& given, std::string& value) {
+    return value = checked_text(name, any_case ? in_lower_case(given) : given);
   });
 }
 
@@ -106,7 +126,7 @@ Flag<std::string> Flags::choice(const std::string& name, const std::string& fall
   const std::string listed = fmt::to_string(fmt::join(choices, ", "));
   declare({name, "NAME", {fallback}, std::move(rules)}, fmt::format("{}: {}", help, listed));
   return bind<std::string>(fallback, [=](const std::string& given, std::string& value) {
-    if (std::ranges::count(choices, given) > 0) return value = given;
+    if (std::ranges::count(choices, in_lower_case(given)) > 0) return value = in_lower_case(given);
     throw UsageError(fmt::format("--{} must be one of {}, not '{}'", name, listed, given));
   });
 }
@@ -177,7 +197,9 @@ void Flags::declare(FlagState flag, const std::string& help) {
 }
 
 FlagState* Flags::find(const std::string& name) {
-  const auto found = std::ranges::find(flags_, name, &FlagState::name);
+  const auto found = std::ranges::find_if(flags_, [&](const FlagState& flag) {
+    return flag.name == name || (!name.empty() && flag.rules.other_name == name);
+  });
   return found == flags_.end() ? nullptr : &*found;
 }
 
@@ -235,7 +257,7 @@ Words Flags::with_a_flag_for_each_value(Arguments arguments) {
   Words words{arguments.front()};
   const FlagState* last = nullptr;
   bool is_value = false;
-  for (const std::string word : arguments.subspan(1)) {
+  for (std::string word : arguments.subspan(1)) {
     if (std::exchange(is_value, false)) {
       // It may look like a flag, as a negative number does.
     } else if (!is_flag(word)) {
@@ -247,6 +269,7 @@ Words Flags::with_a_flag_for_each_value(Arguments arguments) {
                                  suggestion(name_in(word), names(), "--")));
       }
       is_value = !last->placeholder.empty() && word.find('=') == std::string::npos;
+      word = respelled(word, *last);
     }
     words.push_back(word);
   }
@@ -263,15 +286,27 @@ void Flags::apply(const Setting& setting) try {
   if (setting.is_list && !flag->is_list()) {
     throw UsageError(setting.name + " takes one value, not a list");
   }
-  const auto overrides = [flag](const FlagState& other) {
+  if (std::exchange(flag->in_config, true)) throw UsageError(setting.name + " is set twice");
+  const auto winner = std::ranges::find_if(flags_, [flag](const FlagState& other) {
     return other.typed &&
            (&other == flag || std::ranges::count(other.rules.displaces, flag->name) > 0);
-  };
-  if (std::ranges::any_of(flags_, overrides)) return;
-  for (const std::string& value : setting.values) set(*flag, value);
+  });
+  if (winner == flags_.end()) {
+    for (const std::string& value : setting.values) set(*flag, value);
+    return;
+  }
+  // Who gives a flag expects to override its one value, but may have meant to add to a list.
+  const bool expected = &*winner == flag && (!flag->is_list() || flag->words == setting.values);
+  if (expected || setting.values.empty()) return;
+  fmt::print(stderr, "note: {}\n",
+             text::abridged(fmt::format("--{} drops '{}: {}' from {}", winner->name, setting.name,
+                                        fmt::join(setting.values, ", "), place_of(setting))));
 } catch (const UsageError& error) {
-  throw UsageError(
-      fmt::format("line {} of {}: {}", setting.line, find("config")->words.front(), error.what()));
+  throw UsageError(fmt::format("{}: {}", place_of(setting), error.what()));
+}
+
+std::string Flags::place_of(const Setting& setting) {
+  return fmt::format("line {} of {}", setting.line, find("config")->words.front());
 }
 
 std::string Flags::to_config() const {

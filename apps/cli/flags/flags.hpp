@@ -41,6 +41,10 @@ struct FlagRules {
   /// If the command line has this flag, it overrides these others in the config too.
   Words displaces{};
   bool required = false;
+  /// Whether its text is taken in lower case, as a choice always is.
+  bool any_case = false;
+  /// It is accepted under this name too.
+  std::string other_name{};
 };
 
 /// All that `Flags` knows of one flag. A placeholder that begins with FILE or DIR marks a path, one
@@ -56,6 +60,7 @@ struct FlagState {
   /// Stores a value, or adds it to a list, and returns its word. Throws `UsageError`.
   std::function<std::string(const std::string& given)> parse{};
   bool typed = false;
+  bool in_config = false;
 };
 
 /// A declared flag. It has its default until `Flags::parse`, and must not outlive its `Flags`.
@@ -106,6 +111,7 @@ class Flags {
   Flag<T> number(const std::string& name, T fallback, const Bounds& bounds, const std::string& help,
                  FlagRules rules = {});
 
+  /// The choices are in lower case, and may be given in any.
   Flag<std::string> choice(const std::string& name, const std::string& fallback,
                            const Words& choices, const std::string& help, FlagRules rules = {});
 
@@ -122,8 +128,9 @@ class Flags {
     };
     return bind<T>(value_of(fallback),
                    [value_of, check = flags_.back().parse](const std::string& given, T& value) {
-                     value = value_of(check(given));
-                     return given;
+                     std::string word = check(given);
+                     value = value_of(word);
+                     return word;
                    });
   }
 
@@ -158,6 +165,7 @@ class Flags {
   [[nodiscard]] Words names() const;
   [[nodiscard]] Words with_a_flag_for_each_value(Arguments arguments);
   void apply(const Setting& setting);
+  [[nodiscard]] std::string place_of(const Setting& setting);
 
   std::unique_ptr<cxxopts::Options> options_;
   Words sections_{""};

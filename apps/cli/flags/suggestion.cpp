@@ -73,6 +73,8 @@ std::size_t distance_between(std::string_view typed, std::string_view name) {
 
 std::string suggestion(std::string_view typed, std::span<const std::string> known,
                        std::string_view prefix) {
+  constexpr std::size_t longer_than_any_name = 100;
+  if (typed.size() > longer_than_any_name) return "";
   OtherName best;
   std::size_t least = SIZE_MAX;
   const auto consider = [&](const OtherName& name) {
