@@ -55,61 +55,10 @@ NgramCounts compare_ngrams(const Ngrams& hypothesis, const Ngrams& reference) {
 
 constexpr std::size_t max_order = 4;
 
-void replace_all(Text& text, std::u32string_view from, std::u32string_view to) {
-  for (auto at = text.find(from); at != Text::npos; at = text.find(from, at + to.size())) {
-    text.replace(at, from.size(), to);
-  }
-}
-
-bool is_digit(char32_t character) { return character >= '0' && character <= '9'; }
-bool is_not_digit(char32_t character) { return !is_digit(character); }
-bool is_separator(char32_t character) { return character == '.' || character == ','; }
-bool is_hyphen(char32_t character) { return character == '-'; }
-
-Text isolate_symbols(const Text& text) {
-  constexpr std::u32string_view symbols = U"!\"#$%&()*+/:;<=>?@[\\]^_`{|}~";
-  Text result;
-  for (const char32_t character : text) {
-    result += symbols.find(character) == Text::npos ? Text{character} : Text{' ', character, ' '};
-  }
-  return result;
-}
-
-/// Isolates the first or the second of each matching pair of characters. As with a regular
-/// expression, the pairs do not overlap, and the scores depend on that.
-Text isolate_in_pairs(const Text& text, bool (*first)(char32_t), bool (*second)(char32_t),
-                      bool isolate_first) {
-  Text result;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (i + 1 < text.size() && first(text[i]) && second(text[i + 1])) {
-      result += isolate_first ? Text{' ', text[i], ' ', text[i + 1]}
-                              : Text{text[i], ' ', text[i + 1], ' '};
-      ++i;
-    } else {
-      result += text[i];
-    }
-  }
-  return result;
-}
-
-/// The tokenizer of the mteval-v13a script.
-Text tokenize_13a(Text text) {
-  replace_all(text, U"<skipped>", U"");
-  replace_all(text, U"&quot;", U"\"");
-  replace_all(text, U"&amp;", U"&");
-  replace_all(text, U"&lt;", U"<");
-  replace_all(text, U"&gt;", U">");
-  text = isolate_symbols(U" " + text + U" ");
-  text = isolate_in_pairs(text, is_not_digit, is_separator, false);
-  text = isolate_in_pairs(text, is_separator, is_not_digit, true);
-  return isolate_in_pairs(text, is_digit, is_hyphen, false);
-}
-
 /// A line with a number for each word.
 Text word_ids(const std::string& line, Scoring how, std::map<Text, char32_t>& numbers) {
-  const Text text = characters_of(line, how);
   Text symbols;
-  for (const Text& word : split_words(how.tokenize ? tokenize_13a(text) : text)) {
+  for (const Text& word : tokenize(characters_of(line, how), how.tokenizer)) {
     symbols += numbers.emplace(word, static_cast<char32_t>(numbers.size())).first->second;
   }
   return symbols;

@@ -4,13 +4,15 @@
 #include <string>
 #include <vector>
 
+#include "apps/text/tokenizers.hpp"
+
 /// Corpus scores from 0 to 100, equal to those of sacreBLEU 2.6.
 namespace lockstep::text {
 
 using Lines = std::vector<std::string>;
 
 struct Scoring {
-  bool tokenize = true;  ///< With 13a, or else at white space alone. It matters only to BLEU.
+  Tokenizer tokenizer = Tokenizer::v13a;  ///< It matters only to BLEU.
   bool lowercase = false;
 };
 

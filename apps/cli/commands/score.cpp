@@ -25,6 +25,7 @@ int score(Arguments arguments) {
   const text::Document hypotheses = std::move(documents.back());
   std::vector<text::Lines> references(reference_paths.size());
   for (std::size_t i = 0; i < references.size(); ++i) references[i] = std::move(documents[i].lines);
+  scoring.check_against(references.front());
   const double bleu = text::bleu(hypotheses.lines, references, scoring.value());
   const double chrf = text::chrf(hypotheses.lines, references, scoring.value());
   if (*json) {

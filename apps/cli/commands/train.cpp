@@ -86,6 +86,10 @@ int train(Arguments arguments) {
   StopSignals signals;
   const TrainInputs inputs = TrainInputs::load(options);
   note_caveats(options);
+  if (inputs.validation && *options.valid_beam > 0) {
+    const auto& [sources, references] = inputs.validation->text;
+    options.valid_scoring.check_against(references.lines);
+  }
 
   const auto [reason, updates, skipped_batches, best_checkpoints] =
       retry_start_up(*options.max_restarts, [&] { return run(options, inputs, signals); });

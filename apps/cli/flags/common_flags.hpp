@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <cmath>
 
 #include "apps/cli/flags/flags.hpp"
@@ -30,8 +32,9 @@ struct MachineFlags {
 
   Flags& flags;
   double default_timeout = 600;
-  Flag<std::string> devices = flags.text(
-      "devices", "WHICH", "auto", "auto for all GPUs or else the CPU, cpu, or GPUs such as 0,1");
+  Flag<std::string> devices =
+      flags.text("devices", "WHICH", "auto",
+                 "auto for all GPUs or else the CPU, cpu, or GPUs such as 0,1", {.any_case = true});
   Flag<int> replicas = flags.number("replicas", 0, Bounds::between(0, 1024),
                                     "Processes, or 0 for one a GPU or core, at most one a batch");
   Flag<int> threads = flags.number("threads", 1, Bounds::between(1, 1024),
@@ -55,15 +58,36 @@ struct NumericsFlags {
 
 /// How translations are compared with their references.
 struct ScoringFlags {
-  [[nodiscard]] text::Scoring value() const { return {*tokenize == "13a", *lowercase}; }
+  using enum text::Tokenizer;
+
+  [[nodiscard]] text::Scoring value() const { return {*tokenize, *lowercase}; }
+
+  /// Warns if BLEU would mean little with the chosen tokenizer.
+  void check_against(const text::Lines& references) const {
+    const auto better = text::better_tokenizer(references, *tokenize);
+    if (!better) return;
+    fmt::print(stderr,
+               "warning: the references are in {}, so BLEU will be far too low; use --{} {}\n",
+               better == zh ? "Chinese" : "a script without spaces", tokenize.name(),
+               better == zh ? "zh" : "char");
+  }
+
+  [[nodiscard]] FlagRules also_named(const std::string& name) const {
+    FlagRules named = rules;
+    named.other_name = name;
+    return named;
+  }
 
   Flags& flags;
-  std::string prefix{};
+  std::string prefix{};  ///< The flags go by their names without it too.
   FlagRules rules{};
-  Flag<std::string> tokenize =
-      flags.choice(prefix + "tokenize", "13a", {"13a", "none"},
-                   "For BLEU; none suits text that is tokenized already", rules);
-  Flag<bool> lowercase = flags.toggle(prefix + "lowercase", "Ignore case, in BLEU and chrF", rules);
+  Flag<text::Tokenizer> tokenize = flags.choice_of<text::Tokenizer>(
+      prefix + "tokenize", "13a",
+      {{"13a", v13a}, {"intl", intl}, {"zh", zh}, {"char", character}, {"none", none}},
+      "For BLEU; zh suits Chinese, char Japanese or Thai, and none tokenized text",
+      also_named("tokenize"));
+  Flag<bool> lowercase =
+      flags.toggle(prefix + "lowercase", "Ignore case, in BLEU and chrF", also_named("lowercase"));
 };
 
 }  // namespace lockstep::cli

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -5,7 +6,7 @@ import subprocess
 
 import pytest
 import yaml
-from conftest import RELEASED, ROOT, events, lockstep, weights
+from conftest import RELEASED, ROOT, command, events, fine_tuning, lockstep, weights
 
 # As people write it: with a comment, underscores, quotes, both kinds of list, and CRLF.
 CONFIG = """\ufeff# A short run.
@@ -53,9 +54,53 @@ def test_flags_override_their_alternatives_and_the_default_length(tmp_path):
     config.write_text("---\nsource: gone\ntarget: gone\nweights: 2\narch: big\nvocab-size: 99\n")
     (tmp_path / "pairs").write_text("The dog\tDer Hund\n")
     flags = ["--tsv", tmp_path / "pairs", "--init-from", RELEASED / "model", "--devices", "cpu"]
-    lockstep("train", "--config", config, *flags, "--out", run, "--replicas", 1)
-    lockstep("train", "--config", run / "config.yaml", "--max-updates", 22)
+    messages = lockstep("train", "--config", config, *flags, "--out", run, "--replicas", 1)[1]
+    assert re.findall(rf"note: (.*) drops '(.*)' from line (\d) of {config}", messages) == [
+        ("--tsv", "source: gone", "2"),
+        ("--tsv", "target: gone", "3"),
+        ("--tsv", "weights: 2", "4"),
+        ("--init-from", "arch: big", "5"),
+        ("--init-from", "vocab-size: 99", "6"),
+    ]
+    again = ["train", "--config", run / "config.yaml"]
+    assert "drops" not in lockstep(*again, "--max-updates", 22)[1]
+    assert f"--tsv drops 'tsv: {tmp_path}/pairs'" in lockstep(*again, "--tsv", "more", code=2)[1]
     assert [event["sentences"] for event in events(run, "update")] == [1] * 22
+
+
+def test_a_choice_may_have_any_case_and_is_saved_in_one(tmp_path):
+    config, run = tmp_path / "mine.yaml", tmp_path / "run"
+    config.write_text(
+        f"source: &both [{RELEASED}/source.txt]\ntarget: *both\narch: TINY\ntokenize: ZH\n"
+        "kernels: Reference\nmax-updates: &one 1\nreplicas: *one\n"
+    )
+    flags = ["--devices", "CPU", "--optimizer=AdamW", "--lowercase=YES", "--out", run]
+    lockstep("train", "--config", config, *flags)
+    saved = yaml.safe_load((run / "config.yaml").read_text())
+    expected = {"arch": "tiny", "valid-tokenize": "zh", "kernels": "reference", "devices": "cpu"}
+    expected |= {"optimizer": "adamw", "valid-lowercase": True, "target": saved["source"]}
+    assert {key: saved[key] for key in expected} == expected
+    assert "resuming" in lockstep("train", "--config", run / "config.yaml", "--max-updates", 2)[1]
+
+
+def test_a_path_of_any_bytes_survives_the_config_and_every_output(tmp_path):
+    folder = tmp_path / os.fsdecode(b'a"b\nc\xff')
+    folder.mkdir()
+    source, run = shutil.copy(RELEASED / "source.txt", folder), folder / "run"
+    for arguments in [
+        fine_tuning(run, "--source", source, "--max-updates", 1, "--profile"),
+        ["train", "--config", run / "config.yaml", "--max-updates", 2],
+    ]:
+        subprocess.run(command(*arguments), check=True)
+    assert [event["update"] for event in events(run, "update")] == [1, 2]
+    assert yaml.safe_load((run / "config.yaml").read_text())["source"] == [os.fsencode(source)]
+    assert json.loads(lockstep("inspect", run, "--json")[0])["updates"] == 2
+    for shown in [
+        lockstep("inspect", run)[0],
+        lockstep("report", run, "--out", "-")[0],
+        lockstep("inspect", folder, code=2)[1],
+    ]:
+        assert r"b\x0ac\xff" in shown
 
 
 @pytest.mark.parametrize(
@@ -70,6 +115,8 @@ def test_flags_override_their_alternatives_and_the_default_length(tmp_path):
         ("config: other.yaml", "one config cannot name another"),
         ("seed: 1\nsource: [a", "line [23] of"),
         ("---\nlr: 1\n---\nseed: 2", "has a second document"),
+        ("lr: 1\n...\nseed: 2", "has a second document"),
+        ("tokenize: zh\nvalid-tokenize: char", "line 2 of .*: valid-tokenize is set twice"),
         ("--lr 0.1", "expected lines such as"),
         ("source: a\ntarget: b\nsync-freq: 99", "--sync-freq has no effect"),
     ],
