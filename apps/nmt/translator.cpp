@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "apps/nmt/jobs.hpp"
@@ -106,19 +107,23 @@ std::vector<std::vector<Translation>> Translator::translate(
 std::vector<Translation> Translator::score(std::span<const std::string> sources,
                                            std::span<const std::string> targets,
                                            std::size_t first_line) const {
+  std::vector<Translation> scored;
   std::vector<Segment> pairs;
   for (std::size_t i = 0; i < sources.size(); ++i) {
     Segment& pair = pairs.emplace_back(Segment{i, vocabulary.encode(Side::source, sources[i]),
                                                vocabulary.encode(Side::target, targets[i])});
     for (Tokens* side : {&pair.source, &pair.target}) side->push_back(vocabulary.eos());
     if (pair.size() > max_positions) {
-      throw UsageError(fmt::format(
-          "cannot score line {}: a side has {} tokens, over the {} that the model takes",
-          text::with_commas(first_line + i), text::with_commas(pair.size()),
-          text::with_commas(max_positions)));
+      fmt::print(stderr,
+                 "warning: line {} scores -inf: a side has {} tokens, over the model's {}\n",
+                 text::with_commas(first_line + i), text::with_commas(pair.size()),
+                 text::with_commas(max_positions));
+      pairs.pop_back();
     }
+    constexpr double impossible = -std::numeric_limits<double>::infinity();
+    scored.push_back({targets[i], impossible, impossible});
   }
-  if (pairs.empty()) return {};
+  if (pairs.empty()) return scored;
   const Segments order = by_length(pairs);
   const auto pack = [](const Segments& part) {
     std::vector<Corpus::Pair> views;
@@ -133,7 +138,6 @@ std::vector<Translation> Translator::score(std::span<const std::string> sources,
                       std::back_inserter(log_probabilities));
   }
 
-  std::vector<Translation> scored(pairs.size());
   auto next = log_probabilities.begin();
   for (const Segment* pair : order) {
     const double sum = std::accumulate(next, next + std::ssize(pair->target), 0.0);

@@ -30,8 +30,8 @@ struct Translator {
   [[nodiscard]] std::vector<std::vector<Translation>> translate(
       std::span<const std::string> lines) const;
 
-  /// Each target as a translation of its source. Throws `UsageError` for a side that is too long
-  /// for the model, and names its line, where that of the first is `first_line`.
+  /// Each target as a translation of its source. A pair with a side that is too long for the model
+  /// scores minus infinity, and a warning names its line, where that of the first is `first_line`.
   [[nodiscard]] std::vector<Translation> score(std::span<const std::string> sources,
                                                std::span<const std::string> targets,
                                                std::size_t first_line) const;

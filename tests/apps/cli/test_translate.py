@@ -1,3 +1,4 @@
+import math
 import os
 import signal
 import subprocess
@@ -102,7 +103,20 @@ def test_names_what_is_wrong(learned, tmp_path):
     given = ["--score-reference", RELEASED / "target.txt"]
     assert "has 6 lines but the standard input has 1" in refusal(*given)
     assert "has 6 lines but the standard input has 7" in refusal(*given, text="a\n" * 7)
-    assert "cannot score line 2" in refusal(*given, text="a\n" + "a " * 1100)
+
+
+@pytest.mark.parametrize("buffer_size", [0, 1])
+def test_a_pair_that_is_too_long_to_score_costs_only_its_own_score(tmp_path, buffer_size):
+    sources, targets = (lines_of(RELEASED / f"{side}.txt") for side in ["source", "target"])
+    (tmp_path / "ref").write_text("\n".join([*targets, "a " * 1100, targets[0]]))
+    flags = ["--score-reference", tmp_path / "ref", "--buffer-size", buffer_size]
+    text = "\n".join([*sources, "a", sources[0]])
+    output, messages = lockstep("translate", "--model", RELEASED / "model", *flags, text=text)
+    rows = columns(output)
+    assert [row[0] for row in rows] == list(range(1, 9))
+    assert [row[:3] for row in rows if row[2] < -1000] == [(7, -math.inf, -math.inf)]
+    assert rows[7][2] == pytest.approx(rows[0][2], abs=1e-4)
+    assert messages.startswith("warning: line 7 scores -inf")
 
 
 def replicas_of(process):
