@@ -8,6 +8,8 @@
 #include <nlohmann/json.hpp>
 
 #include "apps/nmt/marian.hpp"
+#include "apps/text/limits.hpp"
+#include "apps/text/lines.hpp"
 #include "lockstep/files.hpp"
 
 namespace lockstep::nmt {
@@ -69,30 +71,22 @@ Bytes weights_file_of(const Blueprint& blueprint, TensorMap weights) {
   return to_safetensors(marian::export_weights(blueprint.config, std::move(weights)));
 }
 
-/// The limit is that of `from_safetensors`, which could only tell once all the file is in memory.
-TensorMap read_weights(const fs::path& path) {
-  constexpr std::uint64_t max_header_bytes = 16 << 20;
-  std::uint64_t header_bytes = 0;
-  if (fs::is_regular_file(path)) {
-    std::ifstream(path).read(reinterpret_cast<char*>(&header_bytes), sizeof header_bytes);
-  }
-  if (header_bytes <= max_header_bytes) return from_safetensors(read_file(path));
-  throw UsageError(
-      fmt::format("its {} is not a valid safetensors file: its header is over {} bytes",
-                  weights_file, max_header_bytes));
-}
+constexpr text::JsonLimits config_limits{.mebibytes = 4, .values = 100'000};
+constexpr text::JsonLimits vocabulary_limits{.mebibytes = 64, .values = 2'000'000};
+constexpr text::JsonLimits header_limits{.mebibytes = 4, .values = 100'000};
+constexpr std::size_t max_unnamed_rows = 100'000;
 
-json read_object(const fs::path& path) {
-  json object = json::parse(text_of(read_file(path)), nullptr, false);
+json read_object(const fs::path& path, const text::JsonLimits& limits) {
+  json object = json::parse(limits.read(path), nullptr, false);
   if (object.is_object()) return object;
   throw UsageError(fmt::format("its {} is not a JSON object", path.filename().string()));
 }
 
 bool is_own_model_config(const fs::path& path) try {
   if (!fs::is_regular_file(path)) return false;
-  const json ours = json::parse(marian::Config::parse(text_of(read_file(path))).to_json());
+  const json ours = json::parse(marian::Config::parse(config_limits.read(path)).to_json());
   json merged = ours;
-  merged.update(read_object(path));
+  merged.update(read_object(path, config_limits));
   return merged == ours;
 } catch (const UsageError&) {
   return false;
@@ -100,7 +94,11 @@ bool is_own_model_config(const fs::path& path) try {
 
 /// Those before `<pad>`, whose id is `pad`. A converted model may have rows that no piece names.
 std::vector<std::string> read_pieces(const fs::path& directory, int pad) {
-  const json ids = read_object(directory / "vocab.json");
+  const json ids = read_object(directory / "vocab.json", vocabulary_limits);
+  if (static_cast<std::size_t>(pad) >= ids.size() + max_unnamed_rows) {
+    throw UsageError(fmt::format("its vocab_size is {}, but its vocab.json has only {} pieces",
+                                 text::with_commas(pad + 1), text::with_commas(ids.size())));
+  }
   std::vector<std::string> pieces(pad + 1);
   for (const auto& [piece, id] : ids.items()) {
     if (!id.is_number_integer() || id < 0 || id > pad || (id == pad) != (piece == "<pad>")) {
@@ -118,13 +116,38 @@ std::vector<std::string> read_pieces(const fs::path& directory, int pad) {
 }
 
 Blueprint blueprint_in(const fs::path& directory) {
-  const auto [config, eos] = marian::Config::parse(text_of(read_file(directory / "config.json")));
+  const auto [config, eos] = marian::Config::parse(config_limits.read(directory / "config.json"));
   const fs::path tokenizer = directory / "tokenizer_config.json";
-  if (fs::exists(tokenizer) && read_object(tokenizer)["separate_vocabs"] == true) {
+  if (fs::exists(tokenizer) && read_object(tokenizer, config_limits)["separate_vocabs"] == true) {
     throw UsageError("its tokenizer_config.json has separate_vocabs, which is not supported");
+  }
+  for (const char* name : {"source.spm", "target.spm"}) {
+    text::require_regular_file(directory / name, vocabulary_limits.mebibytes);
   }
   return {config, Vocabulary::load(directory / "source.spm", directory / "target.spm",
                                    read_pieces(directory, config.vocabulary), eos)};
+}
+
+/// The header comes first, so that a bad one is refused before gigabytes are read.
+TensorMap read_weights(const fs::path& path) {
+  text::require_regular_file(path);
+  std::ifstream file(path, std::ios::binary);
+  std::uint64_t length = 0;
+  file.read(reinterpret_cast<char*>(&length), sizeof length);
+  if (length > fs::file_size(path)) {
+    throw UsageError(fmt::format("its {} is not a valid safetensors file: its header is cut short",
+                                 weights_file));
+  }
+  std::string header(std::min(length, (header_limits.mebibytes << 20) + 1), ' ');
+  file.read(header.data(), std::ssize(header));
+  header_limits.check(header, "the header of " + path.string());
+  return from_safetensors(read_file(path));
+}
+
+std::string shell_quoted(std::string_view word) {
+  std::string quoted = "'";
+  for (const char byte : word) quoted += byte == '\'' ? R"('\'')" : std::string(1, byte);
+  return quoted + "'";
 }
 
 void refuse_other_weight_formats(const fs::path& directory) {
@@ -135,8 +158,8 @@ void refuse_other_weight_formats(const fs::path& directory) {
     throw UsageError(fmt::format(
         "it has {0} and no {1}; convert it with: python3 -c \"import sys, transformers; "
         "transformers.MarianMTModel.from_pretrained(sys.argv[1]).save_pretrained(sys.argv[1], "
-        "max_shard_size='1000GB')\" '{2}'",
-        other, weights_file, directory.string()));
+        "max_shard_size='1000GB')\" {2}",
+        other, weights_file, shell_quoted(directory.string())));
   }
 }
 

@@ -6,14 +6,32 @@
 #include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <system_error>
 
+#include "apps/text/limits.hpp"
+#include "apps/text/lines.hpp"
 #include "lockstep/error.hpp"
 
 namespace lockstep::watch {
 namespace {
 
 using nlohmann::json;
+
+/// A sample holds three lines of text.
+constexpr text::JsonLimits event_limits{.mebibytes = 16, .values = 100'000};
+constexpr std::size_t max_torn_lines = 10'000;
+
+// The page compares each of these with every other, so further ones are left out.
+constexpr std::size_t max_phases = 100;
+constexpr std::size_t max_samples = 100;
+
+/// Whether the field is absent, or a count that a double holds exactly.
+bool is_count(const json& event, const char* key) {
+  const auto field = event.find(key);
+  return field == event.end() ||
+         (field->is_number_unsigned() && field->get<std::uint64_t>() < std::uint64_t{1} << 53);
+}
 
 void forget_from(std::map<std::string, Series>& curves, std::int64_t update) {
   for (auto& [name, series] : curves) {
@@ -41,14 +59,16 @@ void note_update(RunHistory& history, json event) {
   add_points(history.training, event, {"loss", "lr", "seconds", "tokens_per_second"});
 }
 
-void note_time(RunHistory& history, const json& event) {
+void note_time(RunHistory& history, const json& event, std::set<std::string>& phases) {
   for (const auto& [phase, seconds] : event.items()) {
     if (phase == "event" || phase == "update" || phase == "rank") continue;
-    history.phases[event.at("rank")][phase] += seconds.get<double>();
+    if (phases.size() < max_phases) phases.insert(phase);
+    if (phases.contains(phase)) history.phases[event.at("rank")][phase] += seconds.get<double>();
   }
 }
 
-void note_event(RunHistory& history, const json& event) {
+void note_event(RunHistory& history, const json& event, std::set<std::string>& phases) {
+  if (!is_count(event, "update") || !is_count(event, "rank")) return;
   const std::string kind = event.at("event");
   const std::int64_t update = event.value("update", history.last_update());
   if (kind == "update") {
@@ -56,10 +76,11 @@ void note_event(RunHistory& history, const json& event) {
   } else if (kind == "validation") {
     add_points(history.validation, event, {"loss", "bleu", "chrf"});
   } else if (kind == "sample") {
-    history.samples[update].push_back(
-        {event.at("source"), event.at("reference"), event.at("translation")});
+    const RunHistory::Sample sample{event.at("source"), event.at("reference"),
+                                    event.at("translation")};
+    if (history.samples[update].size() < max_samples) history.samples[update].push_back(sample);
   } else if (kind == "time") {
-    note_time(history, event);
+    note_time(history, event, phases);
   } else if (kind == "recovery") {
     history.incidents.push_back(
         {update, kind,
@@ -72,20 +93,39 @@ void note_event(RunHistory& history, const json& event) {
   }
 }
 
+/// As `std::getline`, but it stops just past the limit.
+bool next_line(std::istream& file, std::string& line) {
+  line.clear();
+  for (char byte = 0; line.size() <= event_limits.mebibytes << 20 && file.get(byte); line += byte) {
+    if (byte == '\n') return true;
+  }
+  return !line.empty();
+}
+
 }  // namespace
 
 RunHistory RunHistory::read(const std::filesystem::path& run) {
   const std::filesystem::path path = run / "metrics.jsonl";
+  if (std::filesystem::exists(path)) text::require_regular_file(path);
   std::ifstream file(path);
   if (!file) {
     throw UsageError(fmt::format("{} is no run: cannot read {}: {}", run.string(), path.string(),
                                  std::generic_category().message(errno)));
   }
   RunHistory history{run.string()};
-  for (std::string line; std::getline(file, line);) {
+  std::set<std::string> phases;
+  std::size_t number = 0;
+  std::size_t torn = 0;
+  for (std::string line; next_line(file, line);) {
+    event_limits.check(line, fmt::format("line {} of {}", ++number, path.string()));
+    const json event = json::parse(line, nullptr, false);
+    if (!event.contains("event") && ++torn > max_torn_lines) {
+      throw UsageError(fmt::format("{} is over the limit of {} lines that are no events",
+                                   path.string(), text::with_commas(max_torn_lines)));
+    }
     try {
-      note_event(history, json::parse(line));
-    } catch (const json::exception&) {  // NOLINT(bugprone-empty-catch): a torn line.
+      note_event(history, event, phases);
+    } catch (const json::exception&) {  // NOLINT(bugprone-empty-catch): torn, or a program's own.
     }
   }
   return history;

@@ -33,7 +33,7 @@ struct RunHistory {
   };
 
   /// The run may be going on. Lines that a crash has torn are passed over. Throws `UsageError` if
-  /// there is no such file.
+  /// there is no such file, or if it is over a limit.
   static RunHistory read(const std::filesystem::path& run);
 
   [[nodiscard]] std::int64_t last_update() const;

@@ -73,6 +73,9 @@ void check_training(const TrainFlags& o) {
             "the --adam flags have no effect without --optimizer adam or adamw");
   refuse_if(*o.optimizer == "nag" && *o.momentum == 0,
             "--optimizer nag needs a --momentum above 0");
+  refuse_if(*o.lr_scheduler == "noam" && *o.warmup_updates > 100'000'000'000,
+            fmt::format("--warmup-updates must be at most 100000000000 for noam, not {}",
+                        *o.warmup_updates));
   const bool needs_epochs = *o.lr_scheduler == "cosine" && o.epochs() == 0;
   refuse_if(needs_epochs && *o.max_updates == 0,
             "--lr-scheduler cosine needs --max-updates or --max-epochs");

@@ -1,5 +1,7 @@
 #include "apps/cli/train/train_options.hpp"
 
+#include <fmt/core.h>
+
 namespace lockstep::cli {
 namespace {
 
@@ -27,9 +29,32 @@ LrScaling scaling_rule_of(const TrainFlags& o) {
   return {};  // For "auto", the trainer picks.
 }
 
+/// Epochs differ in their number of batches, so counting their updates means shuffling each one.
+void announce_count(const TrainFlags& o, DataSource& data) {
+  constexpr std::int64_t quick_batches = 2'000'000;
+  constexpr std::int64_t most_epochs = 100'000;
+  const std::int64_t batches = data.batch_count(1);
+  std::int64_t epochs = o.epochs();
+  if (*o.max_updates > 0 && !o.scales_batches()) {
+    epochs = std::min(epochs, *o.max_updates / (1 + (batches - 1) / *o.batches_per_update));
+  }
+  if (epochs <= quick_batches / batches) return;
+  if (epochs > most_epochs) {
+    throw UsageError(fmt::format(
+        "--max-epochs {} is too many for --lr-scheduler cosine, which counts the updates of each "
+        "epoch; give at most {}, or --max-updates alone",
+        o.epochs(), most_epochs));
+  }
+  fmt::print(stderr, "counting the updates of {} epochs, for --lr-scheduler cosine\n", epochs);
+}
+
 std::int64_t last_update(const TrainFlags& o, DataSource& data) {
   const int batches = *o.batches_per_update;
   if (o.epochs() == 0) return *o.max_updates;
+  // Each epoch has an update at least.
+  if (!o.scales_batches() && *o.max_updates > 0 && *o.max_updates <= o.epochs())
+    return *o.max_updates;
+  announce_count(o, data);
   if (o.scales_batches())
     return updates_in_epochs(data, o.epochs(), *o.base_batches > 0 ? *o.base_batches : batches);
   std::int64_t updates = 0;

@@ -264,7 +264,7 @@ def test_refuses_what_it_cannot_compute_by_its_key(tmp_path, name, change, cause
 
 
 def test_tells_how_to_convert_another_weight_format(tmp_path, monkeypatch):
-    folder = shutil.copytree(RELEASED / "model", tmp_path / "model")
+    folder = shutil.copytree(RELEASED / "model", tmp_path / "Anna's model")
     torch.save(load(folder)[1].state_dict(), folder / "pytorch_model.bin")
     (folder / "model.safetensors").unlink()
     refusal = lockstep("translate", "--model", folder, code=2)[1]
