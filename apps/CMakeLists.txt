@@ -26,11 +26,30 @@ target_link_libraries(lockstep_nmt
           "${SENTENCEPIECE_TRAIN_LIBRARY}" "${SENTENCEPIECE_LIBRARY}")
 lockstep_compile_as_units(lockstep_nmt)
 
+# What shows a run to its user.
+add_library(lockstep_watch STATIC)
+lockstep_add_folders(lockstep_watch watch)
+target_include_directories(lockstep_watch SYSTEM PRIVATE "${PROTOZERO_INCLUDE_DIR}")
+target_link_libraries(lockstep_watch
+  PUBLIC lockstep_text fmt::fmt
+  PRIVATE Boost::headers nlohmann_json::nlohmann_json)
+lockstep_compile_as_units(lockstep_watch)
+
+# The command line and the config file.
+find_package(cxxopts 3.1 CONFIG REQUIRED)
+find_package(yaml-cpp CONFIG REQUIRED)
+add_library(lockstep_flags STATIC)
+lockstep_add_folders(lockstep_flags cli/flags)
+target_link_libraries(lockstep_flags
+  PUBLIC lockstep_text fmt::fmt
+  PRIVATE cxxopts::cxxopts $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+lockstep_compile_as_units(lockstep_flags)
+# Without std::regex, cxxopts compiles in a third of the time.
+target_compile_definitions(lockstep_flags PRIVATE CXXOPTS_NO_REGEX)
+
 if(NOT LOCKSTEP_TORCH)
   return()
 endif()
-find_package(cxxopts 3.1 CONFIG REQUIRED)
-find_package(yaml-cpp CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 # The library itself is loaded when it is first needed.
 find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
@@ -70,25 +89,13 @@ else()
   target_sources(lockstep_transformer PRIVATE transformer/kernels/no_cuda/no_cuda.cpp)
 endif()
 
-# What shows a run to its user.
-add_library(lockstep_watch STATIC)
-lockstep_add_folders(lockstep_watch watch)
-target_include_directories(lockstep_watch SYSTEM PRIVATE "${PROTOZERO_INCLUDE_DIR}")
-target_link_libraries(lockstep_watch
-  PUBLIC lockstep_text fmt::fmt
-  PRIVATE Boost::headers nlohmann_json::nlohmann_json)
-lockstep_compile_as_units(lockstep_watch)
-
 add_executable(lockstep_program)
-lockstep_add_folders(lockstep_program cli cli/commands cli/flags cli/train)
+lockstep_add_folders(lockstep_program cli cli/commands cli/train)
 set_target_properties(lockstep_program PROPERTIES OUTPUT_NAME lockstep)
 target_link_libraries(lockstep_program PRIVATE
-  lockstep_transformer lockstep_watch cxxopts::cxxopts nlohmann_json::nlohmann_json
-  $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+  lockstep_flags lockstep_transformer lockstep_watch nlohmann_json::nlohmann_json)
 target_include_directories(lockstep_program SYSTEM PRIVATE "${PROTOZERO_INCLUDE_DIR}")
 lockstep_compile_as_units(lockstep_program)
-# Without std::regex, cxxopts compiles in a third of the time.
-target_compile_definitions(lockstep_program PRIVATE CXXOPTS_NO_REGEX)
 target_compile_definitions(lockstep_program PRIVATE LOCKSTEP_LIBTORCH_VERSION="${LibTorch_VERSION}")
 install(TARGETS lockstep_program COMPONENT gpu_bundle EXCLUDE_FROM_ALL)
 

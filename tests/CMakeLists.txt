@@ -91,9 +91,11 @@ endif()
 
 if(LOCKSTEP_APPS)
   find_package(LibArchive REQUIRED)
-  add_library(fuzz_targets STATIC fuzz/targets.cpp support/text_files.cpp)
+  add_library(fuzz_targets STATIC fuzz/app_targets.cpp fuzz/targets.cpp support/text_files.cpp)
   target_link_libraries(fuzz_targets
-    PUBLIC lockstep_nmt PRIVATE lockstep_futures LibArchive::LibArchive nlohmann_json::nlohmann_json)
+    PUBLIC lockstep_nmt lockstep_watch
+    PRIVATE lockstep_flags lockstep_futures LibArchive::LibArchive nlohmann_json::nlohmann_json)
+  target_compile_definitions(fuzz_targets PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
   target_compile_options(fuzz_targets PRIVATE -O1)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
     add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp)
@@ -102,15 +104,15 @@ if(LOCKSTEP_APPS)
   endif()
 
   lockstep_add_tests(nmt_tests
-    FOLDERS apps/text apps/nmt
+    FOLDERS apps/text apps/nmt apps/watch
     SOURCES fuzz/targets_test.cpp fuzz/text_test.cpp
     LIBRARIES fuzz_targets GTest::gtest_main)
 endif()
 
 if(LOCKSTEP_APPS AND LOCKSTEP_TORCH)
   lockstep_add_tests(transformer_tests HAS_GPU_TESTS
-    FOLDERS apps/transformer apps/watch
-    LIBRARIES lockstep_transformer lockstep_watch lockstep::torch hwy::hwy)
+    FOLDERS apps/transformer
+    LIBRARIES lockstep_transformer lockstep::torch hwy::hwy)
   lockstep_compile_as_units(transformer_tests)
 endif()
 

@@ -28,12 +28,6 @@ namespace {
 using namespace std::string_view_literals;
 using futures::FrameKind;
 
-void promise(bool kept) {
-  if (!kept) std::abort();
-}
-
-Bytes copy_of(std::string_view text) { return {bytes_of(text).begin(), bytes_of(text).end()}; }
-
 std::array<int, 2> socket_pair() {
   std::array<int, 2> ends{};
   promise(::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0);
@@ -294,10 +288,18 @@ std::vector<Bytes> cache_seeds() {
 
 const std::map<std::string, FuzzTarget>& fuzz_targets() {
   static const std::map<std::string, FuzzTarget> all{
-      {"frames", {frames, frame_seeds}},        {"safetensors", {safetensors, safetensors_seeds}},
-      {"manifest", {manifest, manifest_seeds}}, {"journal", {journal, journal_seeds}},
-      {"cgroup", {cgroup, cgroup_seeds}},       {"corpus", {corpus, corpus_seeds}},
-      {"table", {table, table_seeds}},          {"cache", {cache, cache_seeds}}};
+      {"config", config_target},
+      {"model", model_target},
+      {"metrics", metrics_target},
+      {"tokenizers", tokenizers_target},
+      {"frames", {frames, frame_seeds}},
+      {"safetensors", {safetensors, safetensors_seeds}},
+      {"manifest", {manifest, manifest_seeds}},
+      {"corpus", {corpus, corpus_seeds}},
+      {"journal", {journal, journal_seeds}},
+      {"cgroup", {cgroup, cgroup_seeds}},
+      {"table", {table, table_seeds}},
+      {"cache", {cache, cache_seeds}}};
   return all;
 }
 

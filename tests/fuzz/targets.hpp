@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdlib>
 #include <map>
 #include <string>
 #include <vector>
@@ -18,5 +19,19 @@ struct FuzzTarget {
 };
 
 const std::map<std::string, FuzzTarget>& fuzz_targets();
+
+// Those of app_targets.cpp.
+extern const FuzzTarget config_target;
+extern const FuzzTarget model_target;
+extern const FuzzTarget metrics_target;
+extern const FuzzTarget tokenizers_target;
+
+inline void promise(bool kept) {
+  if (!kept) std::abort();
+}
+
+inline Bytes copy_of(std::string_view text) {
+  return {bytes_of(text).begin(), bytes_of(text).end()};
+}
 
 }  // namespace lockstep::test
