@@ -10,6 +10,8 @@
 #include <string_view>
 #include <utility>
 
+#include "apps/text/printable.hpp"
+
 namespace lockstep::watch {
 
 /// The standard error: lines, and at a terminal one more below them that can be redrawn.
@@ -17,9 +19,12 @@ class Console {
  public:
   [[nodiscard]] bool is_live() const { return live_; }
 
+  /// The most that a line or the status should take. A status that wrapped could not be erased.
+  [[nodiscard]] std::size_t columns() const { return live_ ? terminal_columns() - 1 : 80; }
+
   template <class... Arguments>
   void line(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
-    draw(fmt::format(format, std::forward<Arguments>(arguments)...) + "\n");
+    draw(text::abridged(fmt::format(format, std::forward<Arguments>(arguments)...)) + "\n");
   }
 
   /// ASCII, and only if `is_live`.
@@ -47,9 +52,8 @@ class Console {
 
   /// A terminal or a log that is gone is no reason to end a run, so errors are ignored.
   void draw(const std::string& lines) const {
-    // A status that wrapped could not be erased.
     const std::string text =
-        status_.empty() ? lines : "\r\x1b[K" + lines + status_.substr(0, terminal_columns() - 1);
+        status_.empty() ? lines : "\r\x1b[K" + lines + status_.substr(0, columns());
     std::fputs(text.c_str(), stderr);
   }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "apps/text/lines.hpp"
@@ -9,10 +10,34 @@
 namespace lockstep::watch {
 namespace {
 
+/// A part of a progress line. Those of the highest rank go first if the line is too long.
+struct Field {
+  int rank;
+  std::string text;
+};
+
+std::string fitted(std::vector<Field> fields, std::size_t columns) {
+  std::erase_if(fields, [](const Field& field) { return field.text.empty(); });
+  while (true) {
+    std::string line;
+    for (const Field& field : fields) line += (line.empty() ? "" : " | ") + field.text;
+    if (line.size() <= columns || fields.size() == 1) return line;
+    fields.erase(std::ranges::max_element(fields, {}, &Field::rank));
+  }
+}
+
 std::string scaling_of(const UpdateReport& report) {
   if (!report.scaling) return "";
-  return fmt::format(" | {} batches | gain {:.2f} | progress {:.0f}", report.scaling->batches,
+  return fmt::format("{} batches | gain {:.2f} | progress {:.0f}", report.scaling->batches,
                      report.scaling->gain, report.scaling->progress);
+}
+
+/// A run that only patience ends has no length.
+std::string bar_of(double done) {
+  if (done <= 0) return "";
+  constexpr int cells = 10;
+  return fmt::format("[{:<{}}] {:3.0f}%", std::string(static_cast<std::size_t>(cells * done), '#'),
+                     cells, std::floor(100 * done));
 }
 
 }  // namespace
@@ -55,11 +80,7 @@ void ProgressDisplay::on_update(const UpdateReport& report) {
   if (console_.is_live()) draw_bar(report);
   if (report.update % interval_ != 0 && report.fraction_done < 1) return;
 
-  if (!console_.is_live()) {
-    console_.line("epoch {} | update {} | loss {:.3f} | lr {:.2e} | {}{}{}", report.epoch,
-                  report.update, batches_.mean_loss(), report.lr, rate(), scaling_of(report),
-                  time_left(report.fraction_done));
-  }
+  if (!console_.is_live()) log(report);
   batches_ = {};
   seconds_ = 0;
 }
@@ -76,19 +97,27 @@ void ProgressDisplay::on_validation(const ValidationReport& report) {
                 report.best ? " | best so far" : "");
 }
 
-/// What matters most comes first, since a narrow terminal cuts the rest off.
+void ProgressDisplay::log(const UpdateReport& report) {
+  console_.line("{}", fitted({{4, fmt::format("epoch {}", report.epoch)},
+                              {0, fmt::format("update {}", report.update)},
+                              {1, fmt::format("loss {:.3f}", batches_.mean_loss())},
+                              {5, fmt::format("lr {:.2e}", report.lr)},
+                              {3, rate()},
+                              {2, time_left(report.fraction_done)}},
+                             console_.columns()));
+  if (report.scaling) console_.line("  {}", scaling_of(report));
+}
+
 void ProgressDisplay::draw_bar(const UpdateReport& report) {
-  std::string bar;
-  // A run that only patience ends has no length.
-  if (const double done = report.fraction_done; done > 0) {
-    constexpr int cells = 20;
-    bar = fmt::format("[{:<{}}] {:3.0f}%{} | ",
-                      std::string(static_cast<std::size_t>(cells * done), '#'), cells,
-                      std::floor(100 * done), time_left(done));
-  }
-  console_.status(fmt::format("{}update {} | loss {:.3f} | {} | epoch {} | lr {:.2e}{}", bar,
-                              report.update, batches_.mean_loss(), rate(), report.epoch, report.lr,
-                              scaling_of(report)));
+  console_.status(fitted({{0, bar_of(report.fraction_done)},
+                          {3, time_left(report.fraction_done)},
+                          {1, fmt::format("update {}", report.update)},
+                          {2, fmt::format("loss {:.3f}", batches_.mean_loss())},
+                          {4, rate()},
+                          {5, fmt::format("epoch {}", report.epoch)},
+                          {6, fmt::format("lr {:.2e}", report.lr)},
+                          {7, scaling_of(report)}},
+                         console_.columns()));
 }
 
 std::string ProgressDisplay::rate() const {
@@ -101,7 +130,8 @@ std::string ProgressDisplay::time_left(double progress) const {
   if (!first_update_ || progress <= first_update_->progress) return "";
   const double elapsed = std::chrono::duration<double>(Clock::now() - first_update_->time).count();
   const double left = elapsed * (1 - progress) / (progress - first_update_->progress);
-  return fmt::format(" | {} left", text::as_clock(left));
+  // A limit that is decades away stands for none.
+  return left < 1e9 ? text::as_clock(left) + " left" : "";
 }
 
 }  // namespace lockstep::watch

@@ -13,7 +13,8 @@ namespace lockstep::watch {
 class ProgressDisplay final : public Callback {
  public:
   /// A log gets a line every `interval` updates, with the means since the line before. A terminal
-  /// gets a bar instead, which is redrawn in place.
+  /// gets a bar instead, which is redrawn in place. Both leave out whole fields to fit, in a log
+  /// into 80 columns.
   explicit ProgressDisplay(std::int64_t interval) : interval_(interval) {}
 
   void on_resume(const ResumeReport& report) override;
@@ -33,6 +34,7 @@ class ProgressDisplay final : public Callback {
     double progress;
   };
 
+  void log(const UpdateReport& report);
   void draw_bar(const UpdateReport& report);
   [[nodiscard]] std::string rate() const;
   [[nodiscard]] std::string time_left(double progress) const;

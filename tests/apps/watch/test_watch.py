@@ -137,7 +137,7 @@ def test_a_terminal_gets_a_bar_that_fits_and_a_log_gets_plain_lines(tmp_path):
     os.close(terminal)
     bars = re.findall(r"\r\x1b\[K(\[#* *\] +(\d+)%[^\r]*)", seen)
     assert [percent for _, percent in bars] == ["25", "50", "75", "100"]
-    assert max(len(bar) for bar, _ in bars) == 59
+    assert all(len(bar) < 60 and re.search(r"loss \d+\.\d{3}$", bar) for bar, _ in bars[1:])
     assert "\x1b[Kvalidation | update 4" in seen
     assert "\r\ndone after update 4" in seen
 
