@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cmath>
 #include <cstdlib>
+#include <protozero/pbf_writer.hpp>
 #include <system_error>
 
 namespace lockstep::watch {
@@ -15,26 +16,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// As much of Protocol Buffers' encoding as an event needs. LibTorch and SentencePiece each bring a
-// copy of the library, and a third could clash with them.
+using protozero::pbf_writer;
 
 template <class T>
 std::string raw(T value) {
   static_assert(std::endian::native == std::endian::little);
   return {reinterpret_cast<const char*>(&value), sizeof value};
-}
-
-std::string varint(std::uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
-  return bytes + static_cast<char>(value);
-}
-
-std::string field(int number, std::int64_t value) { return varint(number << 3) + varint(value); }
-std::string field(int number, double value) { return varint(number << 3 | 1) + raw(value); }
-std::string field(int number, float value) { return varint(number << 3 | 5) + raw(value); }
-std::string field(int number, const std::string& bytes) {
-  return varint(number << 3 | 2) + varint(bytes.size()) + bytes;
 }
 
 // The numbers of the fields in event.proto and summary.proto.
@@ -57,10 +44,11 @@ std::string with_checksum(const std::string& bytes) {
 /// TensorBoard reads a folder's files in the order of their names, so they are counted. A time
 /// could repeat, or go back.
 fs::path next_file_in(const fs::path& directory) {
-  int last = 0;
+  std::int64_t last = 0;
   for (const fs::path& path : fs::directory_iterator(directory)) {
     if (path.stem() != "events.out.tfevents") continue;
-    last = std::max(last, static_cast<int>(std::strtol(path.extension().c_str() + 1, nullptr, 10)));
+    last = std::max<std::int64_t>(
+        last, static_cast<int>(std::strtol(path.extension().c_str() + 1, nullptr, 10)));
   }
   return directory / fmt::format("events.out.tfevents.{:06}", last + 1);
 }
@@ -69,10 +57,12 @@ fs::path next_file_in(const fs::path& directory) {
 
 void TensorBoard::on_training_start() {
   if (file_.is_open()) return;
-  fs::create_directories(directory_);
+  std::error_code error;
+  fs::create_directories(directory_, error);
+  if (error) throw Error(fmt::format("cannot create {}: {}", directory_.string(), error.message()));
   path_ = next_file_in(directory_);
   file_.open(path_, std::ios::binary);
-  write_event(0, field(event_file_version, "brain.Event:2"));
+  write_event(0, event_file_version, "brain.Event:2");
   start_after(resumed_at_);
 }
 
@@ -103,25 +93,32 @@ void TensorBoard::on_validation(const ValidationReport& report) {
 }
 
 void TensorBoard::start_after(std::int64_t update) {
-  constexpr std::int64_t start = 1;
-  write_event(update + 1, field(event_session_log, field(session_status, start)));
+  constexpr int start = 1;
+  std::string session;
+  pbf_writer(session).add_enum(session_status, start);
+  write_event(update + 1, event_session_log, session);
 }
 
 void TensorBoard::write_scalars(std::int64_t update, const std::string& group,
                                 const Metrics& values) {
   std::string summary;
+  pbf_writer all(summary);
   for (const auto& [tag, value] : values) {
     if (!std::isfinite(value)) continue;
-    summary += field(summary_value, field(value_tag, group + tag) +
-                                        field(value_simple, static_cast<float>(value)));
+    pbf_writer scalar(all, summary_value);
+    scalar.add_string(value_tag, group + tag);
+    scalar.add_float(value_simple, static_cast<float>(value));
   }
-  write_event(update, field(event_summary, summary));
+  write_event(update, event_summary, summary);
 }
 
-void TensorBoard::write_event(std::int64_t update, const std::string& fields) {
+void TensorBoard::write_event(std::int64_t update, int field, const std::string& contents) {
   const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
-  const std::string event =
-      field(event_wall_time, now.count()) + field(event_step, update) + fields;
+  std::string event;
+  pbf_writer fields(event);
+  fields.add_double(event_wall_time, now.count());
+  fields.add_int64(event_step, update);
+  fields.add_bytes(field, contents);
   file_ << with_checksum(raw<std::uint64_t>(event.size())) << with_checksum(event) << std::flush;
   if (file_) return;
   throw Error(

@@ -24,7 +24,7 @@ class TensorBoard final : public Callback {
  private:
   void start_after(std::int64_t update);
   void write_scalars(std::int64_t update, const std::string& group, const Metrics& values);
-  void write_event(std::int64_t update, const std::string& fields);
+  void write_event(std::int64_t update, int field, const std::string& contents);
 
   std::filesystem::path directory_;
   std::filesystem::path path_;
