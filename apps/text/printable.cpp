@@ -26,6 +26,10 @@ std::string printable(std::string_view text) {
 
 std::string abridged(std::string_view text) {
   constexpr std::size_t most_bytes = 1000;
+  if (text.size() > 2 * most_bytes) {
+    return abridged(
+        std::string(text.substr(0, most_bytes)).append(text.substr(text.size() - most_bytes)));
+  }
   std::string shown = printable(text);
   if (shown.size() <= most_bytes) return shown;
   // A message names the thing first and the remedy last.

@@ -9,6 +9,7 @@
 #include "apps/cli/commands/commands.hpp"
 #include "apps/cli/commands/stored.hpp"
 #include "apps/nmt/model_directory.hpp"
+#include "apps/text/printable.hpp"
 #include "lockstep/trainer.hpp"
 
 namespace lockstep::cli {
@@ -144,8 +145,9 @@ int average(Arguments arguments) {
   }
   nmt::TrainedModel mean = mean_of(members);
   nmt::write_model(directory, mean, std::move(mean.weights));
-  for (const fs::path& path : members) fmt::print(stderr, "averaged {}\n", path.string());
-  fmt::print(stderr, "the model is in {}\n", *out);
+  for (const fs::path& path : members)
+    fmt::print(stderr, "averaged {}\n", text::printable(path.string()));
+  fmt::print(stderr, "the model is in {}\n", text::printable(*out));
   return 0;
 }
 

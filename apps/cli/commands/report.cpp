@@ -2,6 +2,7 @@
 
 #include "apps/cli/commands/commands.hpp"
 #include "apps/cli/train/own_files.hpp"
+#include "apps/text/printable.hpp"
 #include "apps/watch/report_page.hpp"
 #include "lockstep/files.hpp"
 
@@ -27,7 +28,7 @@ int report(Arguments arguments) {
     fmt::print("{}", page);
   } else {
     write_file(out, bytes_of(page));
-    fmt::print(stderr, "the report is in {}\n", out);
+    fmt::print(stderr, "the report is in {}\n", text::printable(out));
   }
   return 0;
 }

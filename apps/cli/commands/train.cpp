@@ -7,6 +7,7 @@
 #include "apps/cli/train/run_writer.hpp"
 #include "apps/cli/train/stop_signals.hpp"
 #include "apps/cli/train/translation_metrics.hpp"
+#include "apps/text/printable.hpp"
 #include "apps/watch/gpu_advice.hpp"
 #include "apps/watch/progress_display.hpp"
 #include "apps/watch/tensorboard.hpp"
@@ -105,7 +106,7 @@ int train(Arguments arguments) {
   }
   fmt::print(stderr, "{} after update {}; the model is in {}\n",
              reason == StopReason::patience ? "out of patience" : "done", updates,
-             (inputs.run.path() / "model").string());
+             text::printable((inputs.run.path() / "model").string()));
   return 0;
 }
 
