@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <optional>
@@ -77,13 +78,38 @@ void print_columns(std::size_t line, const nmt::Translation& translation) {
              translation.text);
 }
 
+/// Warns of the first line that the model cannot read all of.
+class UnknownWarning {
+ public:
+  explicit UnknownWarning(const nmt::Vocabulary& vocabulary) : vocabulary_(vocabulary) {}
+
+  void check(const text::Lines& lines, std::size_t first) {
+    for (std::size_t i = 0; i < lines.size() && !warned_; ++i) {
+      const std::string tag(nmt::language_tag(lines[i]));
+      const bool bad_tag = !tag.empty() && !vocabulary_.contains(tag);
+      warned_ = bad_tag || std::ranges::count(vocabulary_.encode(nmt::Side::source, lines[i]),
+                                              vocabulary_.unknown()) > 0;
+      if (!warned_) continue;
+      fmt::print(stderr,
+                 "warning: line {} has {} that the model does not know; later lines may too\n",
+                 text::with_commas(first + i), bad_tag ? "a language tag" : "characters");
+    }
+  }
+
+ private:
+  const nmt::Vocabulary& vocabulary_;
+  bool warned_ = false;
+};
+
 /// Gives `answer` some lines at a time, with the number of the first.
-void stream(text::LineReader& input, std::size_t buffer_size,
+void stream(text::LineReader& input, std::size_t buffer_size, const nmt::Vocabulary& vocabulary,
             const std::function<void(const text::Lines&, std::size_t first)>& answer) {
   constexpr std::size_t bytes_at_a_time = 4 << 20;
+  UnknownWarning unknown(vocabulary);
   for (std::size_t done = 0;;) {
     const text::Lines lines = input.read(buffer_size, bytes_at_a_time);
     if (lines.empty()) return;
+    unknown.check(lines, done + 1);
     answer(lines, done + 1);
     if (std::fflush(stdout) != 0) throw Error("cannot write to the standard output");
     done += lines.size();
@@ -103,16 +129,17 @@ text::LineReader open_input(const TranslateFlags& options) {
 
 void print_translations(const TranslateFlags& options, const nmt::Translator& translator) {
   text::LineReader input = open_input(options);
-  stream(input, options.lines_at_a_time(), [&](const text::Lines& lines, std::size_t number) {
-    for (const std::vector<nmt::Translation>& list : translator.translate(lines)) {
-      if (options.n_best.given()) {
-        for (const nmt::Translation& translation : list) print_columns(number, translation);
-      } else {
-        fmt::print("{}\n", list.front().text);
-      }
-      ++number;
-    }
-  });
+  stream(input, options.lines_at_a_time(), translator.vocabulary,
+         [&](const text::Lines& lines, std::size_t number) {
+           for (const std::vector<nmt::Translation>& list : translator.translate(lines)) {
+             if (options.n_best.given()) {
+               for (const nmt::Translation& translation : list) print_columns(number, translation);
+             } else {
+               fmt::print("{}\n", list.front().text);
+             }
+             ++number;
+           }
+         });
 }
 
 void print_scores(const TranslateFlags& options, const nmt::Translator& translator) {
@@ -120,15 +147,16 @@ void print_scores(const TranslateFlags& options, const nmt::Translator& translat
   std::array sides{open_input(options), std::move(first)};
   text::LineReader& input = sides[0];
   text::LineReader& references = sides[1];
-  stream(input, options.lines_at_a_time(), [&](const text::Lines& lines, std::size_t number) {
-    const text::Lines targets = references.read(lines.size(), SIZE_MAX);
-    const std::span sources = std::span(lines).first(targets.size());
-    for (const nmt::Translation& pair : translator.score(sources, targets, number)) {
-      print_columns(number++, pair);
-    }
-    // This reads the rest of the input, and so ends the stream.
-    if (targets.size() < lines.size()) text::require_parallel(sides);
-  });
+  stream(input, options.lines_at_a_time(), translator.vocabulary,
+         [&](const text::Lines& lines, std::size_t number) {
+           const text::Lines targets = references.read(lines.size(), SIZE_MAX);
+           const std::span sources = std::span(lines).first(targets.size());
+           for (const nmt::Translation& pair : translator.score(sources, targets, number)) {
+             print_columns(number++, pair);
+           }
+           // This reads the rest of the input, and so ends the stream.
+           if (targets.size() < lines.size()) text::require_parallel(sides);
+         });
   references.skip(1, SIZE_MAX);
   if (input.count().lines + references.count().lines > 0) text::require_parallel(sides);
 }

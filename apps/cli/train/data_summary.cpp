@@ -6,6 +6,7 @@
 #include <array>
 
 #include "apps/nmt/vocabulary/learning.hpp"
+#include "apps/text/printable.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -64,7 +65,7 @@ void warn_of_skipped(const text::ParallelText& text, const nmt::Corpus& corpus, 
     fmt::print(stderr,
                "warning: skipped {} with a side over {} tokens, the first at line {} of {}\n",
                text::with_commas(overlong), text::with_commas(max_length),
-               text::with_commas(text.line_of(first_overlong_line)), text.names());
+               text::with_commas(text.line_of(first_overlong_line)), text::printable(text.names()));
   }
 }
 
@@ -82,7 +83,7 @@ void DataSummary::training(const std::vector<text::ParallelText>& texts,
   for (std::size_t i = 0; i < corpora.size(); ++i) {
     const auto& [corpus, weight] = corpora[i];
     fmt::print(stderr, "training on {} pairs of {}\n  weight {}, for {} of an epoch's pairs\n",
-               text::with_commas(corpus.size()), texts[i].names(), weight,
+               text::with_commas(corpus.size()), text::printable(texts[i].names()), weight,
                percent(share_of(corpora[i].pairs_an_epoch(), epoch)));
     const auto [source, target] = print_shares(corpus, vocabulary_);
     warn_of_skipped(texts[i], corpus, max_length);
@@ -117,7 +118,7 @@ void DataSummary::tags(const TagCounts& tags, const std::vector<text::ParallelTe
 
 void DataSummary::validation(const text::ParallelText& text, const nmt::Corpus& corpus) const {
   fmt::print(stderr, "validating on {} pairs of {}\n", text::with_commas(corpus.size()),
-             text.names());
+             text::printable(text.names()));
   print_shares(corpus, vocabulary_);
   warn_of_skipped(text, corpus, nmt::max_positions);
 }
@@ -130,9 +131,9 @@ void DataSummary::report_unknown(const std::string& problem, double share) const
                         *options_.vocab_size, nmt::least_size_for_bytes)
           : "--extend-vocab adds the missing pieces";
   if (resumes_) {
-    fmt::print(stderr, "warning: {}\n", problem);
+    fmt::print(stderr, "warning: {}\n", text::abridged(problem));
   } else if (share <= *options_.max_unknown) {
-    fmt::print(stderr, "warning: {}; {}\n", problem, remedy);
+    fmt::print(stderr, "warning: {}; {}\n", text::abridged(problem), remedy);
   } else {
     throw UsageError(
         fmt::format("{}; {}, and --max-unknown 1 trains without them", problem, remedy));

@@ -8,6 +8,7 @@
 #include "apps/cli/train/train_options.hpp"
 #include "apps/nmt/vocabulary/extension.hpp"
 #include "apps/nmt/vocabulary/learning.hpp"
+#include "apps/text/printable.hpp"
 #include "lockstep/lockstep.hpp"
 
 namespace lockstep::cli {
@@ -74,7 +75,7 @@ nmt::TrainedModel given_model(const TrainFlags& options) {
     }
   }
   nmt::TrainedModel model = nmt::read_model(*options.init_from);
-  fmt::print(stderr, "fine-tuning {}, with {} pieces\n", *options.init_from,
+  fmt::print(stderr, "fine-tuning {}, with {} pieces\n", text::printable(*options.init_from),
              text::with_commas(model.vocabulary.size()));
   if (model.config.has_start) {
     fmt::print(stderr,
@@ -93,8 +94,8 @@ void extend(nmt::TrainedModel& model, const Corpora& corpora, const nmt::Pieces&
   for (int i = 0; i < std::min(added, most_shown); ++i) {
     shown += (i == 0 ? ": " : " ") + model.vocabulary.piece(before + i);
   }
-  fmt::print(stderr, "pieces added to the vocabulary: {}{}{}\n", text::with_commas(added), shown,
-             added > most_shown ? " ..." : "");
+  fmt::print(stderr, "pieces added to the vocabulary: {}{}{}\n", text::with_commas(added),
+             text::abridged(shown), added > most_shown ? " ..." : "");
 }
 
 void require_symbols(const TrainFlags& options, const nmt::Vocabulary& vocabulary) {

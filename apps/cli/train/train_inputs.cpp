@@ -7,6 +7,7 @@
 #include "apps/cli/train/data_summary.hpp"
 #include "apps/cli/train/starting_model.hpp"
 #include "apps/nmt/corpus_cache.hpp"
+#include "apps/text/printable.hpp"
 #include "lockstep/lockstep.hpp"
 
 namespace lockstep::cli {
@@ -19,7 +20,8 @@ text::ParallelText read_text(const TrainFlags& options, const Words& paths,
   text::ParallelText text(paths, *options.encoding,
                           {*options.table_fields, *options.table_header, *options.table_quoted},
                           visit);
-  for (const std::string& warning : text.warnings()) fmt::print(stderr, "warning: {}\n", warning);
+  for (const std::string& warning : text.warnings())
+    fmt::print(stderr, "warning: {}\n", text::printable(warning));
   return text;
 }
 

@@ -125,6 +125,15 @@ def test_new_pieces_do_not_change_what_a_model_translates(tmp_path):
     assert output[0].splitlines() == lines_of(RELEASED / "target.txt")
 
 
+def test_translate_warns_once_of_what_the_model_does_not_know():
+    def warnings(*lines):
+        return lockstep("translate", "--model", RELEASED / "model", text="\n".join(lines))[1]
+
+    assert warnings("The bear.") == ""
+    assert re.fullmatch("warning: line 2 has characters .*\n", warnings("The", "🦊", "Ω"))
+    assert "line 1 has a language tag" in warnings(">>cs<< The bear.")
+
+
 REFUSED = [
     (["--user-symbols", "</s>"], "special piece"),
     (["--user-symbols", "two words"], "without spaces"),
