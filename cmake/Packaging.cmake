@@ -38,8 +38,9 @@ endif()
 
 if(TARGET lockstep_program)
   list(TRANSFORM wheel_folders PREPEND "$ORIGIN/../${wheel_home}/" OUTPUT_VARIABLE beside)
-  set_target_properties(lockstep_program PROPERTIES INSTALL_RPATH "${beside};${build_folders}")
-  install(TARGETS lockstep_program)
+  set_target_properties(lockstep_program lockstep_replica_program
+                        PROPERTIES INSTALL_RPATH "${beside};${build_folders}")
+  install(TARGETS lockstep_program lockstep_replica_program)
 endif()
 
 configure_package_config_file(cmake/lockstep-config.cmake.in lockstep-config.cmake

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <filesystem>
 
 #include "futures/abort_flag.hpp"
 #include "futures/child_process.hpp"
@@ -10,6 +11,14 @@
 
 namespace lockstep::futures {
 namespace {
+
+/// What `ps` and `nvidia-smi` show.
+std::string shown_name(const std::string& program) {
+  if (program.empty()) return program_invocation_name;
+  std::error_code no_link;
+  const std::string target = std::filesystem::read_symlink(program, no_link);
+  return program.starts_with("/proc/") && !no_link ? target : program;
+}
 
 class LocalHost final : public Host {
  public:
@@ -24,12 +33,11 @@ class LocalHost final : public Host {
     FileDescriptor ours(ends[0], {});
     const FileDescriptor theirs(ends[1], {});
 
-    const bool self = program_.empty();
-    Command command{.program = self ? "/proc/self/exe" : program_,
-                    .arguments = {self ? program_invocation_name : program_,
-                                  fmt::format("{}{}", launch::rank_flag, rank)},
-                    .environment = environment,
-                    .descriptors = {theirs.get(), abort_segment_.descriptor()}};
+    Command command{
+        .program = program_.empty() ? "/proc/self/exe" : program_,
+        .arguments = {shown_name(program_), fmt::format("{}{}", launch::rank_flag, rank)},
+        .environment = environment,
+        .descriptors = {theirs.get(), abort_segment_.descriptor()}};
     command.environment[launch::parent_variable] = std::to_string(::getpid());
     for (const SharedSegment* each : segments_) command.descriptors.push_back(each->descriptor());
     return {std::make_unique<ChildProcess>(command), std::move(ours)};

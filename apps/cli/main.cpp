@@ -9,9 +9,7 @@
 #include "apps/cli/commands/commands.hpp"
 #include "apps/cli/failure.hpp"
 #include "apps/cli/flags/suggestion.hpp"
-#include "apps/transformer/factory.hpp"
 #include "lockstep/error.hpp"
-#include "lockstep/model.hpp"
 #include "lockstep/version.hpp"
 
 namespace lockstep::cli {
@@ -70,7 +68,6 @@ int dispatch(Arguments arguments) {
 
 int main(int argc, char** argv) try {
   using namespace lockstep;
-  serve_if_replica(argc, argv, {{cli::model_name, transformer::translation_model()}});
   // A write past `ulimit -f` should fail as one to a full disk does, and not kill the process.
   std::signal(SIGXFSZ, SIG_IGN);
   const int code = cli::dispatch({argv + 1, argv + argc});

@@ -7,6 +7,9 @@
 
 namespace lockstep::nmt {
 
+/// The name that the replicas know the translation model by.
+inline constexpr const char* model_name = "transformer";
+
 /// The most tokens in a sentence, its `eos` included.
 inline constexpr int max_positions = 1024;
 

@@ -36,12 +36,10 @@ ORDERS = [
     ([KERNELS], [f"{KERNELS}/cpu/simd", f"{KERNELS}/cpu"]),
     ([KERNELS], [f"{KERNELS}/cuda/device", f"{KERNELS}/cuda"]),
     ([KERNELS], [f"{KERNELS}/no_cuda"]),
+    ([KERNELS], ["apps/text", "apps/nmt", "apps/transformer", "apps/replica"]),
     (
-        [KERNELS],
-        [
-            *["apps/text", "apps/nmt", "apps/transformer", "apps/watch"],
-            *["apps/cli/flags", "apps/cli/train", "apps/cli/commands", "apps/cli"],
-        ],
+        ["apps/text", "apps/nmt"],
+        ["apps/watch", "apps/cli/flags", "apps/cli/train", "apps/cli/commands", "apps/cli"],
     ),
     ([], ["apps/examples"]),
     ([], ["include/lockstep"]),

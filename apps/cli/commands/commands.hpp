@@ -7,9 +7,6 @@
 /// The subcommands. Each takes the arguments from its own name on, and returns the exit code.
 namespace lockstep::cli {
 
-/// The name that the translation model is registered under.
-inline constexpr const char* model_name = "transformer";
-
 /// Calls `start` again, up to `most` times, if it loses a replica before there is any state to
 /// recover from.
 auto retry_start_up(int most, const auto& start) {

@@ -44,7 +44,7 @@ TrainingResult run(const TrainFlags& options, const TrainInputs& inputs, StopSig
   CoordinatorOptions pool = coordinator_options(options);
   if (*options.profile || *options.sync != "async") pool.profiler = &profiler;
   const nmt::ModelConfig& config = inputs.model.config;
-  Coordinator replicas({model_name, config.to_json(), config.identity()}, pool);
+  Coordinator replicas({nmt::model_name, config.to_json(), config.identity()}, pool);
   advise_once(options, inputs, replicas);
   if (!inputs.model.weights.empty()) replicas.set_model_state(inputs.model.weights);
 

@@ -67,7 +67,7 @@ Coordinator start_replicas(const TranslateFlags& options, const nmt::TrainedMode
                           .max_replicas = static_cast<int>(batches)};
   options.machine.apply(pool);
   return retry_start_up(MapOptions().max_restarts, [&] {
-    Coordinator replicas({model_name, model.config.to_json()}, pool);
+    Coordinator replicas({nmt::model_name, model.config.to_json()}, pool);
     replicas.set_model_state(model.weights);
     return replicas;
   });

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "apps/cli/flags/flags.hpp"
+#include "apps/cli/flags/replica_program.hpp"
 #include "apps/text/scores.hpp"
 #include "lockstep/coordinator.hpp"
 
@@ -24,6 +25,7 @@ inline Flag<std::string> encoding_flag(Flags& flags) {
 /// Where the replicas run.
 struct MachineFlags {
   void apply(CoordinatorOptions& options) const {
+    options.worker_program = replica_program();
     options.devices = *devices;
     options.replicas = *replicas;
     options.threads = *threads;

@@ -51,8 +51,8 @@ void require_usable_symbol(const std::string& symbol) {
 }
 
 struct Vocabulary::Tokenizer {
-  Tokenizer(std::string model, std::string model_name)
-      : serialized(std::move(model)), name(std::move(model_name)) {
+  Tokenizer(std::string model, std::string shown)
+      : serialized(std::move(model)), name(std::move(shown)) {
     if (!processor.LoadFromSerializedProto(serialized).ok()) {
       throw UsageError(fmt::format("{} is not a SentencePiece model", name));
     }

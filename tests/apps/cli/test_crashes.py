@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -6,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from chaos import children_of, is_running, run_chaos, wait_for
-from conftest import command, events, lockstep, training
+from conftest import PROGRAM, command, events, lockstep, training
 
 ENDLESS = ["--replicas", 2, "--batches-per-update", 2, "--max-updates", 10_000]
 
@@ -46,6 +47,25 @@ def test_a_killed_coordinator_leaves_nothing_behind_and_keeps_others_out_until_t
         process.kill()
         wait_for(lambda: not any(map(is_running, replicas)), seconds=3)
     assert not any(scratch.iterdir())
+
+
+def test_a_run_keeps_its_replica_program_through_an_upgrade(corpus, tmp_path):
+    program, replica = (
+        shutil.copy(PROGRAM.with_name(name), tmp_path) for name in ["lockstep", "lockstep-replica"]
+    )
+    arguments = [program, *command(*training(corpus, tmp_path / "run", *ENDLESS))[1:]]
+    with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_for(lambda: events(tmp_path / "run", "update"))
+            first = children_of(process.pid)[0]
+            assert Path(f"/proc/{first}/cmdline").read_text().startswith(f"{replica}\0")
+            os.remove(replica)
+            os.kill(first, signal.SIGKILL)
+            wait_for(lambda: len(events(tmp_path / "run", "replica_started")) == 4)
+        finally:
+            process.kill()
+    refusal = subprocess.run([program, "doctor"], capture_output=True, text=True).stderr
+    assert f"cannot open {replica}" in refusal
 
 
 def test_a_second_signal_does_not_wait_for_the_update(corpus, tmp_path):
