@@ -14,7 +14,7 @@ std::string printable(std::string_view text) {
   for (std::size_t end = 0; end < text.size();) {
     const std::size_t begin = end;
     UChar32 character = 0;
-    U8_NEXT(bytes, end, text.size(), character);
+    U8_NEXT(bytes, end, text.size(), character);  // NOLINT(bugprone-inc-dec-in-conditions)
     if (character >= 0 && u_isISOControl(character) == 0) {
       shown += text.substr(begin, end - begin);
     } else {

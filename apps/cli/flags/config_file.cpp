@@ -113,7 +113,8 @@ class SettingsReader final : public YAML::EventHandler {
   }
 
   void add(const YAML::Mark& mark, const std::string& text) {
-    if ((bytes_ += text.size() + 1) > text::max_line_bytes) {
+    bytes_ += text.size() + 1;
+    if (bytes_ > text::max_line_bytes) {
       refuse(mark, "with its aliases written out, the config is over the limit of 1 MiB");
     }
     if (place_ == Place::key) return add_key(mark, text);
