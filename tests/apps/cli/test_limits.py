@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import shutil
 import struct
 import subprocess
@@ -22,14 +23,18 @@ def peak_of(*arguments):
     return os.waitstatus_to_exitcode(status), messages, usage.ru_maxrss / 1000
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def refusal():
+    to_start = peak_of("--version")[2]
+
     def run(*arguments):
         code, messages, megabytes = peak_of(*arguments)
         assert code == 2, messages
         assert messages.count("\n") == 1
         assert len(messages) < 1100
-        assert megabytes < peak_of("--version")[2] + 200
+        # A child's peak counts from that of the process that started it.
+        inherited = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+        assert megabytes < max(to_start, inherited) + 200
         return messages
 
     return run
