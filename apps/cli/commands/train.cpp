@@ -63,7 +63,9 @@ TrainingResult run(const TrainFlags& options, const TrainInputs& inputs, StopSig
 
 /// Says so if the run is not bitwise reproducible on any number of replicas.
 void note_caveats(const TrainFlags& options) {
-  const auto note = [](const std::string& text) { fmt::print(stderr, "note: {}\n", text); };
+  const auto note = [](const std::string& words) {
+    fmt::print(stderr, "note: {}\n", text::printable(words));
+  };
   if (*options.reduction == Reduction::fast)
     note("with --reduction fast, the same command can end in other weights");
   if (*options.adaptive_batch && options.replay->empty()) {

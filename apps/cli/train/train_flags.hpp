@@ -87,7 +87,7 @@ class TrainFlags {
       "extend-vocab", "Add the pieces that the vocabulary of --init-from or --spm-model lacks",
       {.recorded = true});
   Flag<double> max_unknown =
-      flags.number("max-unknown", 0.01, Bounds::between(0, 1),
+      flags.number("max-unknown", 0.1, Bounds::between(0, 1),
                    "Refuse a corpus if a larger share of a side's tokens is unknown");
 
   NumericsFlags numerics{flags.section("Numerics")};

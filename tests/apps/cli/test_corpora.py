@@ -31,7 +31,7 @@ def test_tab_separated_pairs_and_several_corpora_train_as_one_pair_of_files(corp
         (tmp_path / f"b.{language}").write_text("\n".join(lines[20:50]))
     table = "".join(f"{en}\t{de}\t\r\n" for en, de in zip(*sides, strict=True)).splitlines(True)
     brief = ["--spm-model", RELEASED / "model/source.spm", "--max-updates", 2, "--replicas", 1]
-    brief += ["--extend-vocab", "--batches-per-update", 1, "--max-tokens", 200]
+    brief += ["--batches-per-update", 1, "--max-tokens", 200]
     parts = ["--source", tmp_path / "a.en", tmp_path / "b.en", "--tsv", "-"]
     parts += ["--target", tmp_path / "a.de", "--target", tmp_path / "b.de"]
     lockstep(*training(corpus, tmp_path / "whole", *brief))

@@ -23,21 +23,14 @@ def peak_of(*arguments):
     return os.waitstatus_to_exitcode(status), messages, usage.ru_maxrss / 1000
 
 
-@pytest.fixture(scope="module")
-def refusal():
-    to_start = peak_of("--version")[2]
-
-    def run(*arguments):
-        code, messages, megabytes = peak_of(*arguments)
-        assert code == 2, messages
-        assert messages.count("\n") == 1
-        assert len(messages) < 1100
-        # A child's peak counts from that of the process that started it.
-        inherited = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-        assert megabytes < max(to_start, inherited) + 200
-        return messages
-
-    return run
+def refusal(*arguments):
+    code, messages, megabytes = peak_of(*arguments)
+    assert code == 2, messages
+    assert messages.count("\n") == 1
+    assert len(messages) < 1100
+    # A child's peak counts from that of the process that started it.
+    assert megabytes < resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000 + 200
+    return messages
 
 
 def with_value(value):
@@ -97,7 +90,7 @@ MODELS = [
 
 
 @pytest.mark.parametrize(("name", "spoil", "cause"), MODELS)
-def test_refuses_a_model_past_a_limit(refusal, tmp_path, name, spoil, cause):
+def test_refuses_a_model_past_a_limit(tmp_path, name, spoil, cause):
     model = shutil.copytree(RELEASED / "model", tmp_path / "model")
     spoil(model / name)
     assert re.search(cause, refusal("translate", "--model", model))
@@ -125,7 +118,7 @@ CONFIGS = {
 
 
 @pytest.mark.parametrize("cause", CONFIGS)
-def test_refuses_a_config_past_a_limit(refusal, tmp_path, cause):
+def test_refuses_a_config_past_a_limit(tmp_path, cause):
     (tmp_path / "config").write_text(CONFIGS[cause])
     assert cause in refusal("train", "--config", tmp_path / "config")
 
@@ -139,13 +132,13 @@ LOGS = [
 
 
 @pytest.mark.parametrize(("spoil", "cause"), LOGS)
-def test_refuses_a_log_past_a_limit(refusal, tmp_path, spoil, cause):
+def test_refuses_a_log_past_a_limit(tmp_path, spoil, cause):
     (tmp_path / "metrics.jsonl").write_text('{"event": "update", "update": 1}\n')
     spoil(tmp_path / "metrics.jsonl")
     assert re.search(cause, refusal("report", tmp_path, "--out", "-"))
 
 
-def test_a_path_that_cannot_be_used_is_named(refusal, tmp_path):
+def test_a_path_that_cannot_be_used_is_named(tmp_path):
     (tmp_path / "loop").symlink_to("loop")
     for arguments in [["inspect"], ["report", tmp_path, "--out"]]:
         message = refusal(*arguments, tmp_path / "loop")

@@ -64,7 +64,7 @@ def test_train_reads_a_spreadsheet_and_resumes_from_its_config(clean, tmp_path):
     flags = ["--config", clean / "config.yaml", "--tsv", table, "--valid-tsv", table]
     flags += ["--tsv-fields", "3,2", "--tsv-header", "--encoding", "cp1250"]
 
-    messages = lockstep("train", *flags, "--out", tmp_path / "raw")[1]
+    messages = lockstep("train", *flags, "--max-unknown", 1, "--out", tmp_path / "raw")[1]
     assert f"warning: the fields of {table} are in quotes" in messages
     run = tmp_path / "run"
     flags += ["--tsv-fields", "en,de"]
