@@ -14,11 +14,11 @@ using testing::ElementsAre;
 constexpr nmt::Token eos = 0;
 
 /// The probabilities of the tokens 0 to 2 after a source's first token and a prefix.
-using Table = std::map<Tokens, std::array<float, 3>>;
+using Logits = std::map<Tokens, std::array<float, 3>>;
 
 class TableDecoder final : public nmt::Decoder {
  public:
-  explicit TableDecoder(Table table) : table_(std::move(table)) {}
+  explicit TableDecoder(Logits table) : table_(std::move(table)) {}
 
   void start(std::span<const Tokens> sources) override {
     sources_.assign(sources.begin(), sources.end());
@@ -44,7 +44,7 @@ class TableDecoder final : public nmt::Decoder {
   }
 
  private:
-  Table table_;
+  Logits table_;
   std::vector<Tokens> sources_;
   std::vector<Tokens> paths_;
 };
