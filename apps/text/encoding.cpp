@@ -59,7 +59,9 @@ class Converter {
     }
     // No such character exists. It is a newline with its bytes swapped.
     if (is_wide() && output.find("\u0a00") != std::string::npos) {
-      refuse_file(name_, fmt::format("it does not have the byte order of {}", encoding_));
+      refuse_file(name_, fmt::format("it does not have the byte order of {}; the names of the two "
+                                     "orders end in le and be, as in utf-16le",
+                                     encoding_));
     }
     return output;
   }
@@ -83,13 +85,23 @@ bool is_ascii(std::string_view bytes) {
   return std::ranges::none_of(bytes, [](char byte) { return (byte & 0x80) != 0; });
 }
 
+/// Only this line decides, so that a later one in another encoding is an error, and not the reason
+/// to garble all the others.
+std::string_view first_line_beyond_ascii(std::string_view lines) {
+  while (true) {
+    const std::string_view line = lines.substr(0, lines.find('\n'));
+    if (!is_ascii(line) || line.size() == lines.size()) return line;
+    lines.remove_prefix(line.size() + 1);
+  }
+}
+
 struct Decoding {
   std::string operator()() {
     while (converter) {
       std::string chunk = may_be_utf8 ? bytes.whole_lines() : bytes();
       if (may_be_utf8 && !is_ascii(chunk)) {
         may_be_utf8 = false;
-        if (is_utf8(chunk)) {
+        if (is_utf8(first_line_beyond_ascii(chunk))) {
           converter.reset();
           return chunk;
         }
@@ -102,7 +114,7 @@ struct Decoding {
 
   Peekable bytes;
   std::shared_ptr<Converter> converter;  ///< None for UTF-8.
-  bool may_be_utf8 = false;              ///< The first lines that are not ASCII will tell.
+  bool may_be_utf8 = false;              ///< The first line that is not ASCII will tell.
 };
 
 /// ICU knows marks of further encodings too, but those are ordinary text as well, such as "+/v8".
@@ -159,9 +171,9 @@ Decoding decoding_of(Peekable bytes, const std::string& name, const std::string&
 Chunks decoded(Chunks bytes, const std::string& name, const std::optional<std::string>& encoding) {
   Peekable text(decoding_of(Peekable(std::move(bytes)), name, encoding.value_or("")));
   if (looks_like_utf16(text.head())) {
-    refuse_file(name,
-                fmt::format("it is UTF-16 without a byte-order mark, UTF-32 or no text; {}",
-                            encoding ? "give its encoding with --encoding" : "save it as UTF-8"));
+    refuse_file(name, fmt::format("it is UTF-16 without a byte-order mark, UTF-32 or no text; {}",
+                                  encoding ? "give its encoding, such as --encoding utf-16le"
+                                           : "save it as UTF-8"));
   }
   return text;
 }

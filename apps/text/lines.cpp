@@ -80,7 +80,8 @@ void LineReader::refuse_carriage_returns(std::string_view first_line, bool has_n
   constexpr int most_strays = 9;
   const auto inside =
       std::ranges::count(first_line.substr(0, first_line.find_last_not_of("\r \t") + 1), '\r');
-  if (taken_ == buffer_.size() && inside > (has_newline ? most_strays : 0)) {
+  const bool is_last = buffer_.find_first_not_of("\n\r \t", taken_) == std::string::npos;
+  if (is_last && inside > (has_newline ? most_strays : 0)) {
     refuse_file(name_, "its line ends are CR alone; make them LF, as with tr '\\r' '\\n'");
   }
 }

@@ -1,6 +1,6 @@
 #include "apps/text/table.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
@@ -72,9 +72,10 @@ std::size_t TableReader::column_of(const std::string& word, const Fields& header
   if (std::ranges::count(header, name) == 1)
     return std::ranges::find(header, name) - header.begin();
   throw UsageError(fmt::format(
-      "--tsv-fields has '{:.40}', which is no column of {}; give its number from 1, or with "
-      "--tsv-header a name that the header has once",
-      name, lines_.name()));
+      "--tsv-fields has '{:.40}', which is no column of {}; give its number from 1, or {}", name,
+      lines_.name(),
+      format_.header ? fmt::format("a name that stands once in: {}", fmt::join(header, ", "))
+                     : "its name with --tsv-header"));
 }
 
 std::optional<std::array<std::string, 2>> TableReader::next() {
@@ -94,7 +95,8 @@ std::optional<std::array<std::string, 2>> TableReader::next() {
 std::optional<TableReader::Fields> TableReader::next_row() {
   std::optional<Fields> row = lines_.next_fields();
   line_ = lines_.count().lines;
-  if (row && format_.quoted) return unquoted(std::move(*row));
+  if (row && format_.quoted) row = unquoted(std::move(*row));
+  if (lines_.count().lines > line_ && first_joined_line_ == 0) first_joined_line_ = line_;
   return row;
 }
 
@@ -147,7 +149,7 @@ void TableReader::check(const Fields& row) {
   if (!format_.quoted && std::ranges::any_of(row, splits_a_quote)) {
     remedy += "; if quotes enclose tabs or newlines, add --tsv-quoted";
   }
-  refuse(fmt::format("has {} tabs; {}", row.size() - 1, remedy));
+  refuse(fmt::format("has {} tab{}; {}", row.size() - 1, row.size() == 2 ? "" : "s", remedy));
 }
 
 void TableReader::refuse(const std::string& problem) const {
@@ -162,6 +164,11 @@ std::vector<std::string> TableReader::warnings() const {
   } else if (!format_.quoted && first_doubled_quote_line_ > 0) {
     all.push_back(fmt::format("line {} of {} is quoted as a spreadsheet does it; {}",
                               with_commas(first_doubled_quote_line_), lines_.name(), quotes));
+  }
+  if (first_joined_line_ > 0) {
+    all.push_back(fmt::format(
+        "a quote in line {} of {} runs on into later lines, which become part of its sentence",
+        with_commas(first_joined_line_), lines_.name()));
   }
   if (first_wider_line_ > 0) {
     all.push_back(fmt::format(

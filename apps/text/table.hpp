@@ -48,6 +48,7 @@ class TableReader {
   std::array<std::size_t, 2> columns_{0, 1};
   std::size_t line_ = 0;
   std::size_t width_ = 0;  ///< Of the first row that is not blank.
+  std::size_t first_joined_line_ = 0;
   std::size_t first_wider_line_ = 0;
   std::size_t filled_pairs_ = 0;
   std::size_t quoted_pairs_ = 0;

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <filesystem>
 #include <system_error>
 #include <utility>
 
@@ -74,13 +73,14 @@ std::vector<TextFile> text_files(const std::vector<std::string>& paths, const st
     throw UsageError("only one of the files can be the standard input");
   }
   std::vector<TextFile> files;
-  for (const std::string& path : paths) {
-    files.emplace_back(path, encoding, keep);
-    // Whoever writes to a named pipe may not open the next one before this one has been read.
-    std::error_code absent;
-    if (files.size() < paths.size() && is_fifo(std::filesystem::symlink_status(path, absent))) {
+  const auto is_pipe = [](const std::string& path) {
+    return !is_regular_file(path == "-" ? "/dev/stdin" : path);
+  };
+  for (auto path = paths.begin(); path != paths.end(); ++path) {
+    files.emplace_back(*path, encoding, keep);
+    // Whoever writes to this pipe may not begin with the next before this one has been read.
+    if (is_pipe(*path) && std::any_of(path + 1, paths.end(), is_pipe))
       files.back().open().skip_all();
-    }
   }
   return files;
 }

@@ -63,5 +63,10 @@ TEST(Table, RefusesARowThatDoesNotFitWithTheRemedy) {
   }
 }
 
+TEST(Table, WarnsOfAQuoteThatJoinsRows) {
+  EXPECT_THAT(Table("a\tb\n\"c\td\ne\"\tf\n", {.quoted = true}).warnings,
+              testing::ElementsAre(testing::HasSubstr("line 2 of f.tsv runs on")));
+}
+
 }  // namespace
 }  // namespace lockstep::test

@@ -108,8 +108,9 @@ def test_another_encoding_is_refused_without_a_guess_until_it_is_given(
         (archived("w"), "it is a tar archive"),
         (archived("zip"), "it is a zip archive"),
         (b"one\teins\r" * 30, "its line ends are CR alone"),
+        (b"one\teins\r" * 30 + b"\n\n", "its line ends are CR alone"),
     ],
-    ids=["tar.gz", "tar", "zip", "CR"],
+    ids=["tar.gz", "tar", "zip", "CR", "CR and blank lines"],
 )
 def test_what_is_not_lines_of_text_is_refused_by_name(tmp_path, contents, cause):
     file = saved(tmp_path / "file", contents)
@@ -134,6 +135,24 @@ def test_translate_checks_a_redirected_file_first_and_reads_it_from_where_it_sta
             text.readline()
             done = subprocess.run(arguments, stdin=text, capture_output=True, timeout=60)
         assert (done.returncode, done.stdout) == (code, output)
+
+
+def test_one_stray_line_does_not_turn_utf8_into_another_encoding(tmp_path):
+    mixed = saved(tmp_path / "mixed", TARGET.read_bytes() + "Größe\n".encode("cp1252"))
+    arguments = ["score", "--reference", mixed, "--input", mixed, "--encoding", "cp1252"]
+    assert f"line 7 of {mixed} is not valid UTF-8" in lockstep(*arguments, code=2)[1]
+
+
+def test_the_standard_input_may_be_written_after_another_pipe():
+    text = TARGET.read_bytes() * 1000
+    theirs, ours = os.pipe()
+    arguments = ["timeout", "60", *command("score", "--reference", f"/dev/fd/{theirs}")]
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "pass_fds": [theirs]}
+    with subprocess.Popen(arguments, **streams) as process:
+        os.close(theirs)
+        with open(ours, "wb") as reference:
+            reference.write(text)
+        assert process.communicate(text)[0].decode() == PERFECT
 
 
 def test_named_pipes_may_be_written_one_after_the_other(tmp_path):
