@@ -99,7 +99,6 @@ lockstep_add_folders(lockstep_program cli cli/commands cli/train)
 set_target_properties(lockstep_program PROPERTIES OUTPUT_NAME lockstep)
 target_link_libraries(lockstep_program PRIVATE
   lockstep_flags lockstep_nmt lockstep_watch nlohmann_json::nlohmann_json)
-target_include_directories(lockstep_program SYSTEM PRIVATE "${PROTOZERO_INCLUDE_DIR}")
 lockstep_compile_as_units(lockstep_program)
 target_compile_definitions(lockstep_program PRIVATE LOCKSTEP_LIBTORCH_VERSION="${LibTorch_VERSION}")
 install(TARGETS lockstep_program lockstep_replica_program COMPONENT gpu_bundle EXCLUDE_FROM_ALL)

@@ -33,14 +33,32 @@ json piece_ids(const Vocabulary& vocabulary) {
   return ids;
 }
 
-/// In the order of their names, so `config.json`, which tells whose they are, comes first.
+bool is_model_file(const fs::path& path) {
+  return std::ranges::count(model_files, path.filename().string()) > 0 && fs::is_regular_file(path);
+}
+
+bool has_contents(const fs::path& path, ByteView contents) {
+  return fs::is_regular_file(path) && fs::file_size(path) == contents.size() &&
+         std::ranges::equal(read_file(path), contents);
+}
+
 void update_directory(const fs::path& directory, const Files& files) {
-  if (!fs::is_directory(directory)) return write_directory(directory, files);
+  if (!fs::is_directory(fs::symlink_status(directory))) return write_directory(directory, files);
   if (holds_other_model(directory)) {
     throw UsageError(directory.string() +
                      " holds a model that Lockstep did not write; move it away");
   }
-  for (const auto& [name, contents] : files) write_file(directory / name, contents);
+  if (std::all_of(fs::directory_iterator(directory), {}, is_model_file))
+    return write_directory(directory, files);
+
+  // Beside a user's files, ours go one by one. A crash must not leave weights among the files of
+  // another model, so they go first if any of those changes, and come last.
+  for (const auto& [name, contents] : files) {
+    if (name == weights_file || has_contents(directory / name, contents)) continue;
+    fs::remove(directory / weights_file);
+    write_file(directory / name, contents);
+  }
+  if (files.contains(weights_file)) write_file(directory / weights_file, files.at(weights_file));
 }
 
 void write_files(const fs::path& directory, const Blueprint& blueprint, Files files,
@@ -196,14 +214,13 @@ bool holds_other_model(const fs::path& directory) {
 void require_replaceable(const fs::path& directory) {
   if (!fs::exists(directory)) return;
   if (!fs::is_directory(directory)) throw UsageError(directory.string() + " is not a directory");
-  const bool ours = !holds_other_model(directory);
+  const bool ours = fs::exists(directory / weights_file) && !holds_other_model(directory);
   for (const fs::path& path : fs::directory_iterator(directory)) {
-    const std::string name = path.filename();
-    if (ours && std::ranges::count(model_files, name) > 0 && fs::is_regular_file(path)) continue;
+    if (ours && is_model_file(path)) continue;
     throw UsageError(fmt::format(
         "writing a model to {} would remove its '{}', which is no part of a model that Lockstep "
         "wrote; give another directory",
-        directory.string(), name));
+        directory.string(), path.filename().string()));
   }
 }
 

@@ -31,9 +31,8 @@ void require_replaceable(const std::filesystem::path& directory);
 void write_model(const std::filesystem::path& directory, const Blueprint& blueprint,
                  TensorMap weights);
 
-/// These keep all other files in `directory`, and replace the model's own one at a time. That is
-/// all or nothing too, as long as only the weights change. Both throw `UsageError` if it holds
-/// another's model.
+/// These keep a user's files in `directory`. Beside those, a crash can leave a new blueprint with
+/// no weights, but never with the old ones. Both throw `UsageError` if it holds another's model.
 void update_blueprint(const std::filesystem::path& directory, const Blueprint& blueprint);
 void update_model(const std::filesystem::path& directory, const Blueprint& blueprint,
                   TensorMap weights);

@@ -55,9 +55,9 @@ std::vector<fs::path> members_of(const std::string& path, Selection selection) {
   std::vector<fs::path> all = Trainer::checkpoints_in(path);
   if (selection.last_epochs > 0) all = ends_of_epochs(all, wanted);
   if (all.size() < std::max<std::size_t>(wanted, 1)) {
-    throw UsageError(
-        fmt::format("{} has only {} such checkpoints; a run keeps as many as its --keep-last", path,
-                    all.size()));
+    throw UsageError(fmt::format(
+        "{} has only {} such checkpoints; a run keeps at most as many as its --keep-last", path,
+        all.size()));
   }
   return {wanted == 0 ? all.begin() : all.end() - static_cast<std::ptrdiff_t>(wanted), all.end()};
 }

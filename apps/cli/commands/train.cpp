@@ -86,6 +86,7 @@ int train(Arguments arguments) {
   TrainFlags options;
   if (!options.flags.parse(arguments)) return 0;
   check_together(options);
+  replica_program();  // If it is missing, that should show before the text is read.
   StopSignals signals;
   const TrainInputs inputs = TrainInputs::load(options);
   note_caveats(options);

@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <string_view>
 
+#include "lockstep/bytes.hpp"
+
 /// Whether Lockstep wrote a file, told by what it holds. Only then may it be replaced.
 namespace lockstep::cli {
 
@@ -15,8 +17,8 @@ bool is_own_metrics(const std::filesystem::path& path);
 bool is_own_trace(const std::filesystem::path& path);
 bool is_own_report(const std::filesystem::path& path);
 
-/// Whether it is a SentencePiece model that was learned from memory, as ours are. One from
-/// `spm_train` has the names of its input and its output.
-bool may_be_own_vocabulary(const std::filesystem::path& path);
+/// Nothing in a SentencePiece model tells who learned it, so ours has its hash in a file beside it.
+bool is_own_vocabulary(const std::filesystem::path& path);
+void write_own_vocabulary(const std::filesystem::path& path, ByteView model);
 
 }  // namespace lockstep::cli

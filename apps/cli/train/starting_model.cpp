@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "apps/cli/train/own_files.hpp"
 #include "apps/cli/train/train_options.hpp"
 #include "apps/nmt/vocabulary/extension.hpp"
 #include "apps/nmt/vocabulary/learning.hpp"
@@ -48,7 +49,7 @@ nmt::Vocabulary learned_vocabulary(const TrainFlags& options, const Corpora& cor
   nmt::Vocabulary vocabulary = nmt::learn_vocabulary(
       sample_of(corpora), {*options.vocab_size, *options.character_coverage, symbols});
   // With a checkpoint there, it is not yet known whether this is the run's own vocabulary.
-  if (!resumes) write_file(kept, bytes_of(vocabulary.serialized(nmt::Side::source)));
+  if (!resumes) write_own_vocabulary(kept, bytes_of(vocabulary.serialized(nmt::Side::source)));
   if (!vocabulary.contains("<0x00>")) {
     fmt::print(stderr,
                "note: characters that the corpus lacks will be unknown; byte pieces need a "
@@ -94,15 +95,23 @@ void extend(nmt::TrainedModel& model, const Corpora& corpora, const nmt::Pieces&
   for (int i = 0; i < std::min(added, most_shown); ++i) {
     shown += (i == 0 ? ": " : " ") + model.vocabulary.piece(before + i);
   }
-  fmt::print(stderr, "pieces added to the vocabulary: {}{}{}\n", text::with_commas(added),
+  fmt::print(stderr, "the vocabulary grew by {}{}{}\n", text::with_commas(added),
              text::abridged(shown), added > most_shown ? " ..." : "");
 }
 
 void require_symbols(const TrainFlags& options, const nmt::Vocabulary& vocabulary) {
   for (const std::string& symbol : *options.user_symbols) {
-    if (vocabulary.contains(symbol)) continue;
-    throw UsageError(fmt::format(
-        "the given vocabulary lacks '{}' of --user-symbols; --extend-vocab adds it", symbol));
+    if (!vocabulary.contains(symbol)) {
+      throw UsageError(fmt::format(
+          "the given vocabulary lacks '{}' of --user-symbols; --extend-vocab adds it", symbol));
+    }
+    const nmt::Tokens alone = vocabulary.encode(nmt::Side::source, symbol);
+    if (alone.empty() || vocabulary.piece(alone.back()) != symbol) {
+      throw UsageError(
+          fmt::format("'{}' of --user-symbols is an ordinary piece of the given vocabulary, which "
+                      "does not keep it apart",
+                      symbol));
+    }
   }
 }
 

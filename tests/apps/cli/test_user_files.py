@@ -1,12 +1,12 @@
 """Lockstep replaces only what it can tell that it wrote."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 
 import pytest
-import sentencepiece
 from conftest import RELEASED, ROOT, fine_tuning, lockstep, training, weights
 
 QUICK = ["--max-updates", 1, "--batches-per-update", 1, "--vocab-size", 400]
@@ -55,24 +55,47 @@ def test_a_run_does_not_start_over_a_users_file(corpus, tmp_path, files, named):
 
 
 def test_a_start_that_was_killed_after_its_vocabulary_starts_again(corpus, run, tmp_path):
-    for name in [".lock", "vocabulary.spm"]:
+    for name in [".lock", ".lockstep-vocabulary", "vocabulary.spm"]:
         shutil.copy(run / name, tmp_path)
     put(tmp_path, {"cache/train.tokens": "torn"})
     lockstep(*training(corpus, tmp_path, *QUICK))
     assert weights(tmp_path) == weights(run)
 
 
-def test_a_vocabulary_that_was_given_or_made_by_hand_stays(corpus, run, tmp_path):
-    given = shutil.copy(run / "vocabulary.spm", tmp_path)
-    lockstep(*training(corpus, tmp_path, "--spm-model", given, "--max-tokens", 2), code=2)
-    arguments = training(corpus, tmp_path, *QUICK)
-    assert "would replace its 'vocabulary.spm'" in refusal(tmp_path, *arguments)
+def test_a_released_run_without_a_checkpoint_starts_again(corpus, run, tmp_path):
+    absent = shutil.ignore_patterns("checkpoints", ".lockstep-vocabulary")
+    out = shutil.copytree(run, tmp_path / "run", ignore=absent)
+    lockstep(*training(corpus, out, *QUICK))
+    assert weights(out) == weights(run)
 
-    (tmp_path / ".lock").write_text("")
-    options = {"input": corpus / "train.en", "model_prefix": tmp_path / "mine", "vocab_size": 60}
-    sentencepiece.SentencePieceTrainer.train(**options, minloglevel=2)
-    (tmp_path / "mine.model").replace(given)
+
+def test_another_runs_vocabulary_or_model_stays_after_a_start_that_failed(corpus, run, tmp_path):
+    arguments = training(corpus, tmp_path, *QUICK)
+    lockstep(*arguments, "--vocab-size", 5, code=2)
+    lockstep(*arguments, "--max-tokens", 2, "--vocab-size", 100, code=2)
+    shutil.copy(run / "vocabulary.spm", tmp_path)
     assert "would replace its 'vocabulary.spm'" in refusal(tmp_path, *arguments)
+    shutil.copytree(run / "model", tmp_path / "model")
+    (tmp_path / "metrics.jsonl").touch()
+    assert "would replace its 'model'" in refusal(tmp_path, *arguments)
+
+
+def test_a_run_resumes_with_a_link_for_its_model_and_leaves_the_target(tmp_path):
+    lockstep(*fine_tuning(tmp_path / "run", "--max-updates", 1))
+    (tmp_path / "run/model").symlink_to((tmp_path / "run/model").rename(tmp_path / "moved"))
+    before = contents(tmp_path / "moved")
+    lockstep(*fine_tuning(tmp_path / "run", "--max-updates", 2))
+    assert contents(tmp_path / "moved") == before
+    assert weights(tmp_path / "run") not in before.values()
+
+
+def test_a_failed_write_leaves_no_weights_among_another_models_files(corpus, run, tmp_path):
+    out = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
+    (out / "model/vocab.json").unlink()
+    os.mkfifo(out / "model/vocab.json")
+    lockstep(*training(corpus, out, *QUICK, "--vocab-size", 100), code=2)
+    assert (out / "model/source.spm").read_bytes() != (run / "model/source.spm").read_bytes()
+    assert not (out / "model/model.safetensors").exists()
 
 
 def test_a_run_goes_on_around_what_a_user_has_added(tmp_path):
@@ -96,6 +119,10 @@ def test_average_replaces_its_own_model_and_no_other(tmp_path):
     config = json.loads((out / "config.json").read_text()) | {"transformers_version": "4.57.0"}
     (out / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
     assert "no part of a model that Lockstep wrote" in refusal(out, *arguments)
+
+
+def test_average_leaves_a_runs_blueprint(run):
+    assert "would remove" in refusal(run, "average", run, "--out", run / "blueprint")
 
 
 def test_report_replaces_its_own_page_and_no_other(run, tmp_path):

@@ -109,7 +109,7 @@ def test_a_new_tag_is_refused_or_becomes_one_piece(tmp_path):
     arguments = fine_tuning(tmp_path / "run", "--source", tagged, "--max-updates", 1)
     assert "--extend-vocab" in lockstep(*arguments, code=2)[1]
     assert "such as >>cs<<" in lockstep(*arguments, "--max-unknown", 0.9, code=2)[1]
-    assert "added to the vocabulary: 1: >>cs<<\n" in lockstep(*arguments, "--extend-vocab")[1]
+    assert "the vocabulary grew by 1: >>cs<<\n" in lockstep(*arguments, "--extend-vocab")[1]
     old, new = (
         json.loads((f / "model/vocab.json").read_text()) for f in [RELEASED, tmp_path / "run"]
     )
@@ -138,6 +138,7 @@ REFUSED = [
     (["--user-symbols", "</s>"], "special piece"),
     (["--user-symbols", "two words"], "without spaces"),
     (["--user-symbols", "<b>", "--init-from", RELEASED / "model"], "--extend-vocab adds it"),
+    (["--user-symbols", "s", "--init-from", RELEASED / "model"], "an ordinary piece"),
     (["--user-symbols", "a,b,c", "--vocab-size", 6], "no room beside 3 tags and symbols"),
     (["--user-symbols", "Hello.", "Hallo."], "no words"),
     (["--extend-vocab"], "without --init-from or --spm-model"),
