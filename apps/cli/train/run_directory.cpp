@@ -43,7 +43,10 @@ void require_nothing_lost(const TrainFlags& options, const fs::path& out) {
   };
   const fs::path log = out / "metrics.jsonl";
   const bool resumes = !Trainer::checkpoints_in(out).empty();
-  const bool is_run = resumes || (fs::exists(log) && is_own_metrics(log) && !fs::is_empty(log));
+  const fs::path config = out / "config.yaml";
+  const bool has_config = fs::exists(config) && is_own_config(config) && !fs::is_empty(config);
+  const bool has_log = fs::exists(log) && is_own_metrics(log);
+  const bool is_run = resumes || (has_log && (has_config || !fs::is_empty(log)));
   for (const char* name : {"model", "best", "blueprint"}) {
     // A link is replaced, and what it points to stays.
     refuse_unless(is_run && (fs::is_symlink(out / name) || !nmt::holds_other_model(out / name)),

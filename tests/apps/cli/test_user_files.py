@@ -65,6 +65,7 @@ def test_a_start_that_was_killed_after_its_vocabulary_starts_again(corpus, run, 
 def test_a_released_run_without_a_checkpoint_starts_again(corpus, run, tmp_path):
     absent = shutil.ignore_patterns("checkpoints", ".lockstep-vocabulary")
     out = shutil.copytree(run, tmp_path / "run", ignore=absent)
+    (out / "metrics.jsonl").write_text("")
     lockstep(*training(corpus, out, *QUICK))
     assert weights(out) == weights(run)
 
