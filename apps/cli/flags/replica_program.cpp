@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <filesystem>
 #include <system_error>
@@ -20,7 +19,8 @@ const std::string& replica_program() {
       throw Error(fmt::format("cannot open {}: {}; keep that program beside this one",
                               path.string(), std::generic_category().message(errno)));
     }
-    return fmt::format("/proc/{}/fd/{}", ::getpid(), file);
+    // In a container, /proc may know this process by another number than getpid() gives.
+    return fmt::format("{}/fd/{}", std::filesystem::canonical("/proc/self").string(), file);
   }();
   return held;
 }
