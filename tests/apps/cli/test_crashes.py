@@ -92,7 +92,7 @@ def test_a_replica_that_is_lost_at_start_up_counts_toward_the_restarts(corpus, t
 
 
 def test_a_model_that_cannot_be_written_is_no_success(corpus, tmp_path):
-    (tmp_path / "metrics.jsonl").touch()
+    (tmp_path / "metrics.jsonl").write_text('{"event":"data","pairs":90,"skipped":0}\n')
     (tmp_path / "model").write_text("in the way")
     arguments = training(corpus, tmp_path, "--max-updates", 1, "--replicas", 1)
     assert f"error: cannot replace {tmp_path / 'model'}" in lockstep(*arguments, code=1)[1]
