@@ -13,6 +13,7 @@
 #include "lockstep/machine.hpp"
 #include "lockstep/metrics.hpp"
 #include "lockstep/model.hpp"
+#include "lockstep/portable.hpp"
 #include "lockstep/profiler.hpp"
 #include "lockstep/reproducibility.hpp"
 #include "lockstep/scaling.hpp"
