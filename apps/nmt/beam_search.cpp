@@ -1,11 +1,11 @@
 #include "apps/nmt/beam_search.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <functional>
 #include <map>
 
 #include "apps/nmt/model_config.hpp"
+#include "lockstep/portable.hpp"
 
 namespace lockstep::nmt {
 namespace {
@@ -65,7 +65,7 @@ void advance(std::size_t sentence, Search& search, std::vector<Candidate> candid
 }  // namespace
 
 double SearchOptions::score(double log_probability, std::size_t length) const {
-  return log_probability / std::pow(static_cast<double>(length), length_penalty);
+  return log_probability / portable::pow(static_cast<double>(length), length_penalty);
 }
 
 std::vector<NBest> beam_search(Decoder& decoder, std::span<const Tokens> sources, Token eos,

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <cstdlib>
 #include <iterator>
 #include <map>
 #include <string_view>
 
 #include "apps/text/unicode.hpp"
+#include "lockstep/portable.hpp"
 
 namespace lockstep::text {
 namespace {
@@ -146,10 +147,10 @@ double bleu(const Lines& hypotheses, std::span<const Lines> references, Scoring 
   for (const NgramCounts& order : orders) {
     if (order.matches == 0) substitute /= 2;
     log_precisions +=
-        std::log(100 * (order.matches > 0 ? order.matches : substitute) / order.hypothesis);
+        portable::log(100 * (order.matches > 0 ? order.matches : substitute) / order.hypothesis);
   }
-  const double brevity = std::min(1.0, std::exp(1 - reference_length / words.hypothesis));
-  return brevity * std::exp(log_precisions / max_order);
+  const double brevity = std::min(1.0, portable::exp(1 - reference_length / words.hypothesis));
+  return brevity * portable::exp(log_precisions / max_order);
 }
 
 double chrf(const Lines& hypotheses, std::span<const Lines> references, Scoring how) {

@@ -15,7 +15,8 @@ namespace lockstep::portable {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-/// The sign of a NaN that an operation makes depends on the processor, so only this one is returned.
+/// The sign of a NaN that an operation makes depends on the processor, so only this one is
+/// returned.
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 /// A number of about 106 bits: `high`, and what rounding to it left out.
@@ -166,8 +167,8 @@ double turned_sin(double x, int quarters) {
 
   const double k = nearest_integer(x * (2 * std::numbers::inv_pi));
   const Wide whole = exact_product(-k, half_pi[0]);
-  const Wide r = exact_sum(x + whole.high, whole.low) + exact_product(-k, half_pi[1]) +
-                 Wide{-k * half_pi[2]};
+  const Wide r =
+      exact_sum(x + whole.high, whole.low) + exact_product(-k, half_pi[1]) + Wide{-k * half_pi[2]};
   const std::uint64_t quadrant = static_cast<std::int64_t>(k) + quarters;
 
   const double z = r.high * r.high;

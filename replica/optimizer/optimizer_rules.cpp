@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lockstep/portable.hpp"
+
 namespace lockstep::replica {
 namespace {
 
@@ -36,8 +38,8 @@ OptimizerStep step_of(const AdamOrAdamW& adam, const StepInputs& inputs) {
                       .beta2 = narrow(adam.beta2),
                       .rate2 = narrow(1 - adam.beta2),
                       .eps = narrow(adam.eps),
-                      .step_size = narrow(inputs.lr / (1 - std::pow(adam.beta1, t))),
-                      .correction2 = narrow(1 / std::sqrt(1 - std::pow(adam.beta2, t)))};
+                      .step_size = narrow(inputs.lr / (1 - portable::pow(adam.beta1, t))),
+                      .correction2 = narrow(1 / std::sqrt(1 - portable::pow(adam.beta2, t)))};
   if (adam.amsgrad) return AmsGradStep{step};
   return step;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lockstep/portable.hpp"
 #include "src/support/require.hpp"
 
 namespace lockstep {
@@ -14,7 +15,7 @@ void GradientNoise::add(const GradientNorms& norms, int base_batches) {
   const auto k = static_cast<double>(norms.batches);
   require_at_least("base_batches", base_batches, 1);
   const double scale = k / base_batches;
-  const double kept = std::pow(0.999, scale);
+  const double kept = portable::pow(0.999, scale);
   const auto fade_in = [kept](double& sum, double value) { sum = kept * sum + (1 - kept) * value; };
   // A few elements with a young, small denominator can make one update's norms thousands of times
   // the next one's, and that update would then be all of the estimate. So each counts alike.

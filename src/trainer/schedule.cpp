@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "lockstep/portable.hpp"
 #include "src/support/require.hpp"
 
 namespace lockstep::schedule {
@@ -44,7 +45,7 @@ Schedule cosine(std::int64_t warmup, std::int64_t last, double floor) {
           floor);
   return after_warmup(warmup, [=](std::int64_t step) {
     const double angle = std::numbers::pi * std::min(1.0, ratio(step - warmup, last - warmup));
-    return floor + (1 - floor) * (1 + std::cos(angle)) / 2;
+    return floor + (1 - floor) * (1 + portable::cos(angle)) / 2;
   });
 }
 
