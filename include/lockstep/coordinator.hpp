@@ -80,6 +80,10 @@ struct CoordinatorOptions {
   /// Unless null, it gets the replicas' spans with each update and evaluation. It must outlive the
   /// coordinator.
   Profiler* profiler = nullptr;
+  /// The best instruction set that kernels which dispatch with Highway may use in the replicas:
+  /// "avx512", "avx2", "sse4", "neon", "scalar", or "auto" for no cap. A processor that lacks the
+  /// set uses its own best. A set of another family of processors is a `UsageError`.
+  std::string cpu_isa = "auto";
 };
 
 enum class Weights : std::uint8_t {

@@ -20,8 +20,8 @@ struct Gpu {
 
 struct Machine {
   std::string compiler{};
-  int cores = 0;  ///< Those that this process may use, within its CPU quota.
-  std::string instruction_set{};
+  int cores = 0;                  ///< Those that this process may use, within its CPU quota.
+  std::string instruction_set{};  ///< The one that replicas would use, by Highway's name.
 
   /// Versions, each empty if the build or the machine lacks that part.
   std::string cuda_runtime{};
@@ -35,9 +35,12 @@ struct Machine {
   std::string why_no_gpu{};
   /// Whether there is an NVIDIA driver that cannot be used, such as one that is too old.
   bool driver_fails = false;
+
+  /// The values of `CoordinatorOptions::cpu_isa` that this processor has, the best first.
+  std::vector<std::string> cpu_isas{};
 };
 
-/// Of the options, only `worker_program` counts.
+/// Of the options, only `worker_program` and `cpu_isa` count.
 Machine inspect_machine(const CoordinatorOptions& options = {});
 
 struct AllReduceTrial {

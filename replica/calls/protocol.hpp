@@ -10,6 +10,7 @@
 #include "lockstep/machine.hpp"
 #include "lockstep/rpc.hpp"
 #include "lockstep/update.hpp"
+#include "replica/backend/cpu_isa.hpp"
 #include "replica/backend/range.hpp"
 #include "replica/gradient/norm_shares.hpp"
 #include "replica/optimizer/grouping.hpp"
@@ -30,15 +31,18 @@ inline constexpr int snapshot_segment = 1;
 struct Inspect {
   static constexpr std::string_view name = "inspect";
   using Reply = Machine;
+
+  std::string cpu_isa;
 };
 
-/// Selects the device, and checks its kernels if it is a GPU.
+/// Caps the CPU's instruction set, selects the device, and checks its kernels if it is a GPU.
 struct OpenDevice {
   static constexpr std::string_view name = "open_device";
-  /// The GPU model or the instruction set, on which the bits depend.
+  /// The GPU model or the instruction set, on which the bits may depend.
   using Reply = std::string;
 
   std::optional<int> gpu;
+  std::string cpu_isa;
 };
 
 /// A model's tensors, and the names of its extensions.

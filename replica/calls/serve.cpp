@@ -26,7 +26,7 @@ std::vector<std::string> names_in(const Map& map) {
 class Service {
  public:
   Service(futures::Worker& worker, const ModelRegistry& models) : worker_(worker), models_(models) {
-    server_.on<rpc::Inspect>([](const rpc::Inspect&) { return inspect(); });
+    server_.on<rpc::Inspect>(inspect);
     server_.on<rpc::MakeUniqueId>([](const rpc::MakeUniqueId&) { return make_unique_id(); });
     route(&Service::open_device, &Service::init, &Service::join, &Service::try_all_reduce);
     route(&Replica::reserve, &Replica::set_seed, &Replica::save_checkpoint,
@@ -55,13 +55,16 @@ class Service {
     server_.on<Call>([this, verb](const Call& request) { return (this->*verb)(request); });
   }
 
-  static Machine inspect() {
-    Machine machine{.instruction_set = cpu::instruction_set()};
+  static Machine inspect(const rpc::Inspect& request) {
+    Machine machine{.cpu_isas = cpu_isas()};
+    cap_cpu_isa(request.cpu_isa);
+    machine.instruction_set = cpu::instruction_set();
     inspect_cuda(machine);
     return machine;
   }
 
   std::string open_device(const rpc::OpenDevice& request) {
+    cap_cpu_isa(request.cpu_isa);
     backend_ = request.gpu ? cuda_backend(*request.gpu) : cpu_backend();
     return backend_.device->hardware();
   }

@@ -14,6 +14,7 @@ CoordinatorOptions checked(CoordinatorOptions options) {
   require(options.comm_streams >= 1 && options.comm_streams <= max_comm_streams,
           "comm_streams must be from 1 to {}, not {}", max_comm_streams, options.comm_streams);
   require_at_least("the timeout in milliseconds", options.timeout.count(), 1);
+  replica::check_cpu_isa(options.cpu_isa);
   // Far enough for anyone, and a deadline this far off does not overflow the clock.
   options.timeout = std::min<std::chrono::milliseconds>(options.timeout, std::chrono::years(10));
   return options;
@@ -50,7 +51,7 @@ Launcher::Launched Launcher::launch() const {
   std::vector<Future<std::string>> opened;
   opened.reserve(devices_.count());
   for (int rank = 0; rank < devices_.count(); ++rank) {
-    opened.push_back(pool->call(rank, rpc::OpenDevice{devices_.gpu(rank)}));
+    opened.push_back(pool->call(rank, rpc::OpenDevice{devices_.gpu(rank), options_.cpu_isa}));
   }
   const std::vector<std::string> hardware = when_all(std::move(opened)).get();
   const std::set<std::string> kinds(hardware.begin(), hardware.end());

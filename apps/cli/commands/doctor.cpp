@@ -34,6 +34,7 @@ void report_build(const Machine& machine) {
 
 void report_devices(const Machine& machine) {
   line("CPU", fmt::format("{} usable cores, {}", machine.cores, machine.instruction_set));
+  line("CPU ISAs", fmt::to_string(fmt::join(machine.cpu_isas, ", ")));
   if (machine.gpus.empty()) line("GPU", "none: " + machine.why_no_gpu);
   for (std::size_t i = 0; i < machine.gpus.size(); ++i) {
     const Gpu& gpu = machine.gpus[i];

@@ -29,6 +29,7 @@ struct MachineFlags {
     options.devices = *devices;
     options.replicas = *replicas;
     options.threads = *threads;
+    options.cpu_isa = *cpu_isa;
     options.timeout = std::chrono::milliseconds(std::llround(*timeout * 1000));
   }
 
@@ -39,8 +40,11 @@ struct MachineFlags {
                  "auto for all GPUs or else the CPU, cpu, or GPUs such as 0,1", {.any_case = true});
   Flag<int> replicas = flags.number("replicas", 0, Bounds::between(0, 1024),
                                     "Processes, or 0 for one a GPU or core, at most one a batch");
-  Flag<int> threads = flags.number("threads", 1, Bounds::between(1, 1024),
-                                   "In each replica; it can change the bits");
+  Flag<int> threads =
+      flags.number("threads", 1, Bounds::between(1, 1024), "CPU threads in each replica");
+  Flag<std::string> cpu_isa =
+      flags.choice("cpu-isa", "auto", {"auto", "avx512", "avx2", "sse4", "neon", "scalar"},
+                   "The best instruction set that the CPU's kernels may use");
   Flag<double> timeout = flags.number("timeout", default_timeout, Bounds::between(1, 100'000'000),
                                       "Seconds after which a silent replica counts as lost");
 };
