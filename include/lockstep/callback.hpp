@@ -15,9 +15,10 @@ class Trainer;
 struct ResumeReport {
   std::filesystem::path checkpoint{};
   std::int64_t update = 0;
-  /// How the build, the hardware, the thread count or a numerical library's environment variable
-  /// differs from the checkpoint's. Unless it is empty, the run goes on but may not end in the bits
-  /// of an unbroken one.
+  /// How the release or the model's `Arithmetic` differs from the checkpoint's. Unless both
+  /// arithmetics are portable, it also covers the compiler, the hardware, the thread count and the
+  /// numerical libraries' environment variables. If it is not empty, the run goes on but may not
+  /// end in the bits of an unbroken one.
   std::string platform_change{};
   /// What is wrong with each later checkpoint. Those now have names that end in ".damaged".
   std::vector<std::string> damage{};

@@ -64,7 +64,8 @@ struct CoordinatorOptions {
   /// Caps that automatic count, unless 0. Replicas beyond the batches of a step would sit idle,
   /// except under `Asynchronous`.
   int max_replicas = 0;
-  /// CPU threads in each replica. Unlike the number of replicas, this can change the bits.
+  /// CPU threads in each replica. They can change the bits, unless the model's `Arithmetic` is
+  /// portable.
   int threads = 1;
 
   /// How much gradient is exchanged at a time, or 0 for 32 MiB on GPUs and 4 MiB on the CPU. It

@@ -87,6 +87,16 @@ class Gradients {
   virtual void mark_unused(std::size_t parameter) = 0;
 };
 
+/// Which sequence of rounded operations a model computes with. Checkpoints record it.
+struct Arithmetic {
+  /// Give it another name whenever a change to the model's code changes its bits. A run that
+  /// resumes under another name says so.
+  std::string name{};
+  /// A promise that the model and its `Extensions` give the same bits on any processor, compiler
+  /// and number of threads. A run then resumes on any of them without a warning. It needs a name.
+  bool portable = false;
+};
+
 /// A model, as one replica sees it. It keeps no state beyond its `ModelSpec`, and takes all its
 /// randomness from the keys that it is given. On a GPU it queues its work on the default stream,
 /// and should never wait for it. An exception from `prepare`, `forward` or `evaluate` fails that
@@ -125,6 +135,8 @@ class Model {
 
   /// What it has may refer to the model, which outlives it.
   [[nodiscard]] virtual Extensions extensions() { return {}; }
+
+  [[nodiscard]] virtual Arithmetic arithmetic() const { return {}; }
 };
 
 /// What a replica builds its model from.

@@ -74,6 +74,9 @@ struct Trainable {
   std::map<std::string, std::function<void(const TensorSlice& slice)>> optimizers{};
   std::function<BatchResult(std::span<const Tensors> batches, RandomKey key)> evaluate_set{};
   std::map<std::string, std::function<void(SyncRound& round)>> sync_rules{};
+
+  /// LibTorch's own kernels are not portable, except for those that round once an element.
+  Arithmetic arithmetic{};
 };
 
 /// A factory for `serve_if_replica`. `build` gets the coordinator's config. It runs with LibTorch's

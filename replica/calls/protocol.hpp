@@ -45,13 +45,14 @@ struct OpenDevice {
   std::string cpu_isa;
 };
 
-/// A model's tensors, and the names of its extensions.
+/// A model's tensors, the names of its extensions, and its arithmetic.
 struct ModelOutline {
   ModelSpec spec;
   std::vector<std::string> calls;
   std::vector<std::string> optimizers;
   std::vector<std::string> sync_rules;
   bool evaluates_sets = false;
+  Arithmetic arithmetic;
 };
 
 /// Builds the model.

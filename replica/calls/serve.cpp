@@ -78,9 +78,9 @@ class Service {
     model_ = factory->second(request.context);
     if (!model_) throw UsageError(fmt::format("the factory of '{}' gave no model", request.model));
     const Extensions extensions = model_->extensions();
-    return {Layout(model_->spec()).spec, names_in(extensions.calls),
-            names_in(extensions.optimizers), names_in(extensions.sync_rules),
-            extensions.evaluate_set != nullptr};
+    return {Layout(model_->spec()).spec,        names_in(extensions.calls),
+            names_in(extensions.optimizers),    names_in(extensions.sync_rules),
+            extensions.evaluate_set != nullptr, model_->arithmetic()};
   }
 
   SnapshotIndex join(const rpc::Join& request) {

@@ -64,6 +64,32 @@ void list_model_changes(Properties before, Properties now, std::vector<std::stri
   list_changes(std::move(before), std::move(now), changes, "model.");
 }
 
+struct Platforms {
+  Properties was;
+  Properties is;
+};
+
+Platforms platforms_of(const Checkpoint& before, const Checkpoint& now) {
+  Platforms both{section_of(before, "platform"), section_of(now, "platform")};
+  // Older checkpoints do not tell.
+  if (!both.was.contains("environment")) both.is.erase("environment");
+  return both;
+}
+
+/// Removes the field. It is empty if there was none.
+std::string take_field(Properties& fields, const std::string& name) {
+  const auto field = fields.extract(name);
+  return field ? field.mapped() : "";
+}
+
+Arithmetic take_arithmetic(Properties& platform) {
+  return {take_field(platform, "arithmetic"), take_field(platform, "portable") == "true"};
+}
+
+std::string shown(const Arithmetic& arithmetic) {
+  return arithmetic.name.empty() ? "an unnamed one" : "'" + excerpt_of(arithmetic.name, 0) + "'";
+}
+
 }  // namespace
 
 Properties model_fields(const ModelChoice& model) {
@@ -71,6 +97,12 @@ Properties model_fields(const ModelChoice& model) {
   if (model.identity.empty()) fields["config"] = field_for(model.config);
   for (const auto& [name, value] : model.identity) fields["identity." + name] = field_for(value);
   return fields;
+}
+
+Properties arithmetic_fields(const Arithmetic& arithmetic) {
+  if (arithmetic.name.empty()) return {};
+  return {{"arithmetic", field_for(arithmetic.name)},
+          {"portable", fmt::to_string(arithmetic.portable)}};
 }
 
 std::string experiment_change(const Checkpoint& before, const Checkpoint& now) {
@@ -85,12 +117,27 @@ std::string experiment_change(const Checkpoint& before, const Checkpoint& now) {
 }
 
 std::string platform_change(const Checkpoint& before, const Checkpoint& now) {
+  auto [was, is] = platforms_of(before, now);
+  const Arithmetic earlier = take_arithmetic(was);
+  const Arithmetic current = take_arithmetic(is);
   std::vector<std::string> changes;
-  const Properties was = section_of(before, "platform");
-  Properties is = section_of(now, "platform");
-  if (!was.contains("environment")) is.erase("environment");  // Older checkpoints do not tell.
+  if (earlier.name != current.name) {
+    changes.push_back(fmt::format("the model's arithmetic has changed from {} to {}",
+                                  shown(earlier), shown(current)));
+  }
+  if (earlier.portable && current.portable) {
+    for (const char* name : {"compiler", "hardware", "environment", "threads"}) {
+      was.erase(name);
+      is.erase(name);
+    }
+  }
   list_changes(was, is, changes);
   return fmt::to_string(fmt::join(changes, ", "));
+}
+
+bool same_platform(const Checkpoint& before, const Checkpoint& now) {
+  const auto [was, is] = platforms_of(before, now);
+  return was == is;
 }
 
 }  // namespace lockstep

@@ -12,10 +12,17 @@ namespace lockstep {
 /// The section "model". A value that is very long, or is no UTF-8, is there as its hash.
 Properties model_fields(const ModelChoice& model);
 
+/// For the section "platform". An arithmetic without a name has none.
+Properties arithmetic_fields(const Arithmetic& arithmetic);
+
 /// In what must stay as it is for a run to be the same experiment.
 std::string experiment_change(const Checkpoint& before, const Checkpoint& now);
 
-/// In what only the last bits depend on.
+/// In what only the last bits depend on. Between portable arithmetics, the machine is not part of
+/// that.
 std::string platform_change(const Checkpoint& before, const Checkpoint& now);
+
+/// Whether timings still hold: that takes the same platform, even where the bits do not.
+bool same_platform(const Checkpoint& before, const Checkpoint& now);
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 
+#include "src/checkpoint/experiment.hpp"
 #include "src/checkpoint/sections.hpp"
 #include "src/coordinator/results.hpp"
 
@@ -78,9 +79,12 @@ void Coordinator::Impl::init() {
   const std::vector<rpc::ModelOutline> models = when_all(std::move(pending)).get();
   for (std::size_t rank = 1; rank < models.size(); ++rank) {
     require(futures::encode(models[rank]) == futures::encode(models[0]),
-            "replicas 0 and {} built models with different tensors or extensions", rank);
+            "replicas 0 and {} built models with different tensors, extensions or arithmetic",
+            rank);
   }
   outline = models[0];
+  require(!outline.arithmetic.portable || !outline.arithmetic.name.empty(),
+          "the arithmetic of the model '{}' is portable but has no name; give it one", model.name);
 }
 
 void Coordinator::Impl::join() {
@@ -166,6 +170,7 @@ Properties Coordinator::Impl::platform_fields() const {
                  {"hardware", launched_.hardware},
                  {"environment", launched_.environment},
                  {"threads", std::to_string(options.threads)}};
+  all.merge(arithmetic_fields(outline.arithmetic));
   if (!sync.fields.empty()) all["replicas"] = std::to_string(pool().size());
   if (options.compression != Compression::none) {
     all["premultiplier"] = fmt::to_string(options.premultiplier);

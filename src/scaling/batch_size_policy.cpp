@@ -26,9 +26,9 @@ void BatchSizePolicy::start() {
   if (journal_) journal_->rewrite();
 }
 
-void BatchSizePolicy::resume(const Checkpoint& saved, const ResumeReport& report) {
-  if (journal_) journal_->resume(saved, report.update);
-  if (!report.platform_change.empty()) timings_.clear();
+void BatchSizePolicy::resume(const Checkpoint& saved, std::int64_t update, bool timings_hold) {
+  if (journal_) journal_->resume(saved, update);
+  if (!timings_hold) timings_.clear();
 }
 
 void BatchSizePolicy::note_new_replicas() {

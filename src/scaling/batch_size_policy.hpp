@@ -23,7 +23,7 @@ class BatchSizePolicy {
 
   /// Before the first update, and after `load` if the run resumes from a checkpoint.
   void start();
-  void resume(const Checkpoint& saved, const ResumeReport& report);
+  void resume(const Checkpoint& saved, std::int64_t update, bool timings_hold);
 
   /// The next choice comes as soon as the new replicas have been timed.
   void note_new_replicas();

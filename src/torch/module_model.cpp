@@ -102,6 +102,8 @@ class ModuleModel final : public Model {
     return trainable_.takes_rounded_weights;
   }
 
+  [[nodiscard]] Arithmetic arithmetic() const override { return trainable_.arithmetic; }
+
   PassResult evaluate(const std::any& batch, const PassContext& pass) override {
     return with_plain_errors([&] { return download(loss_on(batch, pass, false)); });
   }

@@ -60,9 +60,10 @@ void Checkpointer::resume_from(CheckpointStore::Newest saved) {
   snapshot_state_ = TrainerState::from(*checkpoint);
   const ResumeReport report{saved.path, snapshot_state_.update,
                             platform_change(*checkpoint, *snapshot_), saved.damage};
+  const bool timings_hold = same_platform(*checkpoint, *snapshot_);
   snapshot_ = checkpoint;
   rewind();
-  run_.batch_sizes.resume(*checkpoint, report);
+  run_.batch_sizes.resume(*checkpoint, report.update, timings_hold);
   run_.report(report);
   // A recovery does not repeat `on_resume`, so what that has done becomes part of the snapshot.
   run_.save(*checkpoint);
