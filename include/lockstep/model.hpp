@@ -137,6 +137,15 @@ class Model {
   [[nodiscard]] virtual Extensions extensions() { return {}; }
 
   [[nodiscard]] virtual Arithmetic arithmetic() const { return {}; }
+
+  /// Calls `task` with each number from 0 to `count - 1`, and returns once all calls have. Override
+  /// it to lend a CPU replica the model's threads, for adding up gradients and for the optimizer.
+  /// `count` is at most `ModelContext::threads`, no task throws or waits for another, and the bits
+  /// do not depend on which thread takes which. It is called on the thread that built the model,
+  /// between passes or from within `Gradients::announce`.
+  virtual void parallel_for(int count, const std::function<void(int)>& task) {
+    for (int i = 0; i < count; ++i) task(i);
+  }
 };
 
 /// What a replica builds its model from.

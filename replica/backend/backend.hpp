@@ -6,6 +6,7 @@
 
 #include "lockstep/machine.hpp"
 #include "replica/backend/communicator.hpp"
+#include "replica/backend/cpu_threads.hpp"
 #include "replica/backend/device.hpp"
 
 namespace lockstep::replica {
@@ -19,8 +20,8 @@ struct Backend {
       connect;
 };
 
-std::unique_ptr<Device> cpu_device();
-Backend cpu_backend();
+std::unique_ptr<Device> cpu_device(CpuThreads threads = {});
+Backend cpu_backend(CpuThreads threads = {});
 
 // CMake picks cuda_backend.cpp or no_cuda.cpp for these three.
 

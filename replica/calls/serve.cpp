@@ -77,6 +77,10 @@ class Service {
     }
     model_ = factory->second(request.context);
     if (!model_) throw UsageError(fmt::format("the factory of '{}' gave no model", request.model));
+    if (!request.context.gpu) {
+      backend_ = cpu_backend(
+          {request.context.threads, std::bind_front(&Model::parallel_for, model_.get())});
+    }
     const Extensions extensions = model_->extensions();
     return {Layout(model_->spec()).spec,        names_in(extensions.calls),
             names_in(extensions.optimizers),    names_in(extensions.sync_rules),

@@ -8,6 +8,7 @@
 #include "lockstep/torch.hpp"
 #include "src/torch/bound_module.hpp"
 #include "src/torch/runtime.hpp"
+#include "src/torch/threads.hpp"
 #include "src/torch/transfers.hpp"
 
 namespace lockstep::torch {
@@ -103,6 +104,10 @@ class ModuleModel final : public Model {
   }
 
   [[nodiscard]] Arithmetic arithmetic() const override { return trainable_.arithmetic; }
+
+  void parallel_for(int count, const std::function<void(int)>& task) override {
+    on_aten_threads(count, task);
+  }
 
   PassResult evaluate(const std::any& batch, const PassContext& pass) override {
     return with_plain_errors([&] { return download(loss_on(batch, pass, false)); });

@@ -12,6 +12,8 @@ constexpr std::align_val_t alignment{256};
 
 class CpuDevice final : public Device {
  public:
+  explicit CpuDevice(CpuThreads threads) : threads_(std::move(threads)) {}
+
   [[nodiscard]] std::string hardware() const override { return "CPU, " + cpu::instruction_set(); }
 
   void select() const override {}
@@ -25,33 +27,51 @@ class CpuDevice final : public Device {
 
   DeviceMemory allocate_pinned(std::size_t bytes) override { return allocate(bytes); }
 
-  void zero(void* memory, std::size_t bytes) override { std::memset(memory, 0, bytes); }
+  void zero(void* memory, std::size_t bytes) override {
+    share_out_bytes(bytes, [&](Range part) {
+      std::memset(static_cast<std::byte*>(memory) + part.begin, 0, part.size());
+    });
+  }
 
   void copy(void* to, const void* from, std::size_t bytes) override {
-    std::memcpy(to, from, bytes);
+    share_out_bytes(bytes, [&](Range part) {
+      std::memcpy(static_cast<std::byte*>(to) + part.begin,
+                  static_cast<const std::byte*>(from) + part.begin, part.size());
+    });
   }
 
-  void sum(const TreeSum& sum, Stream /*stream*/) override { cpu::sum(sum); }
+  void sum(const TreeSum& sum, Stream /*stream*/) override {
+    threads_.share_out(sum.count / block_size, [&](Range blocks) { cpu::sum(sum, blocks); });
+  }
 
-  void blend(const Blend& blend, Stream /*stream*/) override { cpu::blend(blend); }
+  void blend(const Blend& blend, Stream /*stream*/) override {
+    threads_.share_out(blend.count / block_size, [&](Range blocks) { cpu::blend(blend, blocks); });
+  }
 
   void step(const OptimizerStep& step, const StepWork& work) override {
-    for (std::size_t i = 0; i < work.arrays.count / block_size; ++i) {
-      const StepMemory block = work.block(i);
-      cpu::step(step, block);
-      if (work.rounded.values == nullptr) continue;
-      std::uint16_t* copy = work.rounded.values + (block.weights - work.arrays.weights);
-      cpu::blend({{{block.weights}}, {copy, 1, work.rounded.encoding}, block_size});
-    }
+    threads_.share_out(work.arrays.count / block_size,
+                       [&](Range blocks) { cpu::step(step, work, blocks); });
   }
+
+ private:
+  void share_out_bytes(std::size_t bytes, const std::function<void(Range)>& work) const {
+    constexpr std::size_t block_bytes = block_size * sizeof(float);
+    threads_.share_out((bytes + block_bytes - 1) / block_bytes, [&](Range blocks) {
+      work({blocks.begin * block_bytes, std::min(blocks.end * block_bytes, bytes)});
+    });
+  }
+
+  CpuThreads threads_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> cpu_device() { return std::make_unique<CpuDevice>(); }
+std::unique_ptr<Device> cpu_device(CpuThreads threads) {
+  return std::make_unique<CpuDevice>(std::move(threads));
+}
 
-Backend cpu_backend() {
-  return {cpu_device(), [](const ProcessGroup& group, const std::vector<Bytes>&) {
+Backend cpu_backend(CpuThreads threads) {
+  return {cpu_device(std::move(threads)), [](const ProcessGroup& group, const std::vector<Bytes>&) {
             return std::make_unique<cpu::SharedMemoryCommunicator>(group);
           }};
 }

@@ -30,11 +30,22 @@ double add_by_halving(std::array<double, block_quarter>& sums) {
   return sums[0];
 }
 
+template <class Floats>
+HWY_INLINE auto square(Floats values) {
+  const auto doubles = hn::PromoteTo(hn::ScalableTag<double>(), values);
+  return hn::Mul(doubles, doubles);
+}
+
+/// The first loop is `sum_of_squares`, which the compiler does not vectorize well by itself.
 double squared_norm(const float* block) {
+  const hn::ScalableTag<double> wide;
+  const hn::Rebind<float, decltype(wide)> narrow;
   HWY_ALIGN std::array<double, block_quarter> sums;
-#pragma omp simd
-  for (std::size_t i = 0; i < block_quarter; ++i) {
-    sums[i] = sum_of_squares(block + 4 * i);
+  for (std::size_t i = 0; i < block_quarter; i += hn::Lanes(wide)) {
+    hn::Vec<decltype(narrow)> a, b, c, d;
+    hn::LoadInterleaved4(narrow, block + 4 * i, a, b, c, d);
+    hn::Store(hn::Add(hn::Add(square(a), square(b)), hn::Add(square(c), square(d))), wide,
+              &sums[i]);
   }
   return add_by_halving(sums);
 }
@@ -52,10 +63,11 @@ void probe_block(const Probe& probe, int at, const float* block, std::size_t off
 
 /// Works a block at a time, so that partial sums stay in the first-level cache and each operand is
 /// read from memory once.
-void tree_sum(const TreeSum& sum) {
+void tree_sum(const TreeSum& sum, Range blocks) {
   HWY_ALIGN std::array<std::array<float, block_size>, max_stack_depth> scratch;
   std::array<const float*, max_stack_depth> stack{};
-  for (std::size_t offset = 0; offset < sum.count; offset += block_size) {
+  for (std::size_t block = blocks.begin; block < blocks.end; ++block) {
+    const std::size_t offset = block * block_size;
     float* output = sum.output + offset;
     int top = -1;
     for (const Term& term : sum.terms) {
@@ -70,7 +82,7 @@ void tree_sum(const TreeSum& sum) {
       }
     }
     if (stack[0] != output) std::memcpy(output, stack[0], block_size * sizeof(float));
-    if (sum.block_norms != nullptr) sum.block_norms[offset / block_size] = squared_norm(output);
+    if (sum.block_norms != nullptr) sum.block_norms[block] = squared_norm(output);
     probe_block(sum.probe, sum.probe.output_at, output, offset);
   }
 }
@@ -87,9 +99,10 @@ void store_sums(const BlendOutput output, std::size_t first, const double* sums)
   for (std::size_t i = 0; i < block_size; ++i) output.store(Format{}, first + i, sums[i]);
 }
 
-void blend_blocks(const Blend& blend) {
+void blend_blocks(const Blend& blend, Range blocks) {
   HWY_ALIGN std::array<double, block_size> sums;
-  for (std::size_t first = 0; first < blend.count; first += block_size) {
+  for (std::size_t block = blocks.begin; block < blocks.end; ++block) {
+    const std::size_t first = block * block_size;
     sums.fill(empty_sum);
     for (const Operand& operand : blend.operands) {
       with_format(operand.encoding,
@@ -109,8 +122,22 @@ void for_each_element(const Step step, const StepMemory memory) {
   for (std::size_t i = 0; i < memory.count; ++i) step(memory, i);
 }
 
-void optimizer_step(const OptimizerStep& step, const StepMemory& memory) {
-  std::visit([&](const auto& rule) { for_each_element(rule, memory); }, step);
+template <class Format>
+void round_block(const float* weights, void* copy) {
+  auto* stored = static_cast<typename Format::Stored*>(copy);
+#pragma omp simd
+  for (std::size_t i = 0; i < block_size; ++i) stored[i] = Format::encode(weights[i]);
+}
+
+void optimizer_step(const OptimizerStep& step, const StepWork& work, Range blocks) {
+  for (std::size_t i = blocks.begin; i < blocks.end; ++i) {
+    const StepMemory block = work.block(i);
+    std::visit([&](const auto& rule) { for_each_element(rule, block); }, step);
+    if (work.rounded.values == nullptr) continue;
+    std::uint16_t* copy = work.rounded.values + (block.weights - work.arrays.weights);
+    with_format(work.rounded.encoding,
+                [&]<class Format>(Format) { round_block<Format>(block.weights, copy); });
+  }
 }
 
 const char* target_name() { return hwy::TargetName(HWY_TARGET); }
@@ -126,12 +153,12 @@ HWY_EXPORT(blend_blocks);
 HWY_EXPORT(optimizer_step);
 HWY_EXPORT(target_name);
 
-void sum(const TreeSum& sum) { HWY_DYNAMIC_DISPATCH(tree_sum)(sum); }
+void sum(const TreeSum& sum, Range blocks) { HWY_DYNAMIC_DISPATCH(tree_sum)(sum, blocks); }
 
-void blend(const Blend& blend) { HWY_DYNAMIC_DISPATCH(blend_blocks)(blend); }
+void blend(const Blend& blend, Range blocks) { HWY_DYNAMIC_DISPATCH(blend_blocks)(blend, blocks); }
 
-void step(const OptimizerStep& step, const StepMemory& memory) {
-  HWY_DYNAMIC_DISPATCH(optimizer_step)(step, memory);
+void step(const OptimizerStep& step, const StepWork& work, Range blocks) {
+  HWY_DYNAMIC_DISPATCH(optimizer_step)(step, work, blocks);
 }
 
 std::string instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
