@@ -85,10 +85,13 @@ std::vector<Batch> batches(int update, int count);
 /// | takes_copy | with "rounds", it takes rounded weights from the replica |
 /// | marks     | zero weights, and a batch's gradient is its `mark` at place `first` of the tail |
 /// | quadratic | a gradient with the mean and the noise of `Quadratic` |
+/// | named     | its arithmetic is "regression-1" |
+/// | portable  | its arithmetic is portable |
 ///
 /// Under "marks", the metric "marks" counts the weights of the tail that are not zero.
 ///
-/// It always has the calls and the rules of regression_extensions.cpp.
+/// It always has the calls and the rules of regression_extensions.cpp. The config "wide" gives a
+/// `WideModel` in its place.
 Coordinator start(CoordinatorOptions options, const std::string& config = "dropout");
 
 }  // namespace lockstep::test

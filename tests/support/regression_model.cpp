@@ -18,6 +18,7 @@
 #include "replica/backend/backend.hpp"
 #include "tests/support/regression.hpp"
 #include "tests/support/regression_extensions.hpp"
+#include "tests/support/wide_model.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -140,6 +141,10 @@ class Regression final : public Model {
 
   [[nodiscard]] bool awaits_weights() const override { return has("awaits") || has("hasty"); }
   [[nodiscard]] bool takes_rounded_weights() const override { return has("takes_copy"); }
+
+  [[nodiscard]] Arithmetic arithmetic() const override {
+    return {has("named") ? "regression-1" : "", has("portable")};
+  }
 
   Extensions extensions() override {
     const auto copy = [this](float* to, const float* from, std::size_t count) {
@@ -290,7 +295,8 @@ Sample sample(std::uint64_t index) {
 }  // namespace lockstep::test
 
 int main(int argc, char** argv) {
-  const auto make = [](const lockstep::ModelContext& context) {
+  const auto make = [](const lockstep::ModelContext& context) -> std::unique_ptr<lockstep::Model> {
+    if (context.config == "wide") return std::make_unique<lockstep::test::WideModel>();
     return std::make_unique<lockstep::test::Regression>(context);
   };
   lockstep::serve_if_replica(argc, argv, {{"regression", make}, {"other", make}});
