@@ -58,12 +58,14 @@ add_library(lockstep_simd STATIC)
 lockstep_add_folders(lockstep_simd transformer/kernels/cpu/simd)
 target_include_directories(lockstep_simd PRIVATE "${PROJECT_SOURCE_DIR}")
 target_include_directories(lockstep_simd SYSTEM PRIVATE "${DNNL_INCLUDE_DIR}")
-target_link_libraries(lockstep_simd PRIVATE hwy::hwy ${CMAKE_DL_LIBS})
+target_link_libraries(lockstep_simd PRIVATE lockstep::lockstep hwy::hwy ${CMAKE_DL_LIBS})
+target_compile_definitions(lockstep_simd PRIVATE "${lockstep_unused_simd_targets}")
 set_target_properties(lockstep_simd PROPERTIES UNITY_BUILD OFF)
 
 add_library(lockstep_transformer STATIC)
 lockstep_add_folders(lockstep_transformer
-  transformer transformer/kernels transformer/kernels/reference transformer/kernels/cpu)
+  transformer transformer/kernels transformer/kernels/reference
+  transformer/kernels/cpu transformer/kernels/cpu/products)
 target_link_libraries(lockstep_transformer
   PUBLIC lockstep_nmt
   PRIVATE lockstep::torch lockstep_simd)

@@ -25,6 +25,11 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${lockstep_cxx_options}>")
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;-Xfatbin=-compress-all;-Xptxas=--warn-on-spills;-Xcompiler=-Wall,-Wextra>")
 
+# The tiles of a product need vectors whose size is known, which rules out SVE. The last two targets
+# would only repeat a neighbour.
+set(lockstep_unused_simd_targets
+    "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_SSSE3|HWY_AVX3_DL)")
+
 # For a target whose files spend nearly all their time to compile on the same large headers.
 function(lockstep_compile_as_units target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON)

@@ -114,6 +114,11 @@ if(LOCKSTEP_APPS AND LOCKSTEP_TORCH)
     FOLDERS apps/transformer
     LIBRARIES lockstep_transformer lockstep::torch hwy::hwy)
   lockstep_compile_as_units(transformer_tests)
+
+  lockstep_add_tests(portable_tests
+    FOLDERS portable
+    LIBRARIES lockstep_simd lockstep_replica hwy::hwy GTest::gtest_main)
+  lockstep_compile_as_units(portable_tests)
 endif()
 
 if(LOCKSTEP_APPS AND LOCKSTEP_TORCH AND LOCKSTEP_HAS_CUDA)

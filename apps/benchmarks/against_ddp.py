@@ -20,8 +20,9 @@ import runs
 from runs import print_heading, print_row, ratios, spread
 from shapes import SHAPES
 
-# What a set-up of the peer can have: torch.compile, a tuned allocator, threads in place of ranks.
-CHOICES = ["tuned", "threads", "compiled"]
+# What a set-up of the peer can have: a tuned allocator, threads in place of ranks, autocast to
+# bf16, and torch.compile.
+CHOICES = ["tuned", "threads", "autocast", "compiled"]
 SetUp = frozenset[str]
 
 
@@ -29,21 +30,18 @@ def name_of(set_up: SetUp) -> str:
     return ", ".join(choice for choice in CHOICES if choice in set_up) or "as installed"
 
 
-def common_flags(args: argparse.Namespace) -> list[object]:
-    flags = ["--arch", args.arch, "--precision", args.precision, "--dropout", args.dropout]
-    return [*flags, "--max-tokens", args.max_tokens]
-
-
 def our_flags(args: argparse.Namespace, reduction: str = "ordered") -> list[object]:
     devices = ",".join(map(str, range(args.replicas))) if args.gpu else "cpu"
-    flags = [*common_flags(args), "--devices", devices, "--reduction", reduction]
+    flags = [*runs.workload(args), "--precision", args.precision]
+    flags += ["--devices", devices, "--reduction", reduction]
     return [*flags, "--replicas", args.replicas, "--batches-per-update", args.replicas]
 
 
 def peer(args: argparse.Namespace, set_up: SetUp) -> tuple[list[object], dict[str, str]]:
     """Its command and its environment."""
     threads = args.replicas if "threads" in set_up else 1
-    command = runs.script("ddp_peer.py", *common_flags(args), "--batches", args.replicas)
+    command = runs.script("ddp_peer.py", *runs.workload(args), "--batches", args.replicas)
+    command += ["--precision", "bf16" if "autocast" in set_up else args.precision]
     command += ["--threads", threads, "--tokens", args.data / "tokens.json.gz"]
     command += ["--warm-up", args.warm_up, "--max-updates", args.warm_up + args.updates]
     command += ["--gpu"] * args.gpu + ["--compile", "layers"] * ("compiled" in set_up)
@@ -51,18 +49,26 @@ def peer(args: argparse.Namespace, set_up: SetUp) -> tuple[list[object], dict[st
     return command, environment | (runs.TUNED_ALLOCATOR if "tuned" in set_up else {})
 
 
-def peer_rate(args: argparse.Namespace, set_up: SetUp) -> float:
-    return float(runs.output_of(*peer(args, set_up)).split()[-1])
+def peer_rate(args: argparse.Namespace, set_up: SetUp, limit: float | None = None) -> float:
+    """It is 0 if the run takes more than `limit` seconds."""
+    command, environment = peer(args, set_up)
+    if limit is not None:
+        command = ["sh", "-c", 'timeout "$@" || { [ $? = 124 ] && echo 0; }', "-", limit, *command]
+    return float(runs.output_of(command, environment).split()[-1])
 
 
 def fastest_set_up(args: argparse.Namespace) -> SetUp:
     """Adds each choice in turn, and keeps it if it is a gain."""
     print_heading("PyTorch's set-up", "Tokens a second")
-    best, best_rate = SetUp(), 0.0
+    best, best_rate, longest = SetUp(), 0.0, 0.0
     for choice in [[], *([each] for each in CHOICES if each == "compiled" or not args.gpu)]:
         set_up = best.union(choice)
-        rate = peer_rate(args, set_up)
-        print_row(name_of(set_up), f"{rate:,.0f}")
+        # Where a processor has no bf16, an update under autocast can take many minutes.
+        limit = 3 * longest if choice == ["autocast"] else None
+        start = time.perf_counter()
+        rate = peer_rate(args, set_up, limit)
+        longest = max(longest, time.perf_counter() - start)
+        print_row(name_of(set_up), f"{rate:,.0f}" if rate else f"stopped after {limit:.0f} s")
         if rate > best_rate:
             best, best_rate = set_up, rate
     return best
@@ -133,15 +139,10 @@ def print_shares(operations: float, ours: list[float], products: list[dict[str, 
 
 def main() -> None:
     parser = runs.make_parser(__doc__)
+    runs.add_workload(parser)
     parser.add_argument("--gpu", action="store_true", help="one for each replica")
     parser.add_argument("--replicas", type=int, default=2)
-    parser.add_argument("--arch", choices=SHAPES, default="tiny")
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
-    parser.add_argument("--max-tokens", type=int, default=2048)
-    parser.add_argument("--dropout", type=float, default=0.3)
-    parser.add_argument("--warm-up", type=int, default=3, help="untimed updates in each run")
-    parser.add_argument("--updates", type=int, default=20, help="timed in each run")
-    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peer", nargs="*", choices=CHOICES, help="in place of the trials")
     parser.add_argument("--share", action="store_true", help="also of the rate of large products")
     parser.add_argument("--fast", action="store_true", help="also against --reduction fast")

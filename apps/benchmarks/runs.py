@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from shapes import SHAPES
+
 HERE = Path(__file__).parent
 
 # As in Lockstep's replicas: freed memory is kept.
@@ -26,6 +28,19 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--lockstep", type=Path, default="build/bin/lockstep", help="the program")
     parser.add_argument("--data", type=Path, default="build/benchmark", help="from prepare_data")
     return parser
+
+
+def add_workload(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--arch", choices=SHAPES, default="tiny")
+    parser.add_argument("--max-tokens", type=int, default=2048)
+    parser.add_argument("--dropout", type=float, default=0.3)
+    parser.add_argument("--warm-up", type=int, default=3, help="untimed updates in each run")
+    parser.add_argument("--updates", type=int, default=20, help="timed in each run")
+    parser.add_argument("--rounds", type=int, default=5)
+
+
+def workload(args: argparse.Namespace) -> list[object]:
+    return ["--arch", args.arch, "--dropout", args.dropout, "--max-tokens", args.max_tokens]
 
 
 def add_validation(parser: argparse.ArgumentParser) -> None:

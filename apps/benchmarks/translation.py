@@ -15,7 +15,7 @@ import runs
 from runs import print_heading, print_row, ratios, spread
 
 CORES = 2
-PEERS = ["Transformers", "CTranslate2"]
+PEERS = ["Transformers", "CTranslate2", "CTranslate2-int8"]
 
 
 class Result(NamedTuple):

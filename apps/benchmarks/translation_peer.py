@@ -1,6 +1,7 @@
-"""Translates with Transformers or CTranslate2 in fp32, and prints the seconds and the text as JSON.
+"""Translates with Transformers or CTranslate2, and prints the seconds and the text as JSON.
 
-Lines are sorted by length. Loading the model and a first batch are not timed.
+They compute in fp32, except for CTranslate2-int8. Lines are sorted by length. Loading the model and
+a first batch are not timed.
 """
 
 import argparse
@@ -36,7 +37,8 @@ def with_ctranslate2(args: argparse.Namespace) -> Translate:
     tokenizer = transformers.MarianTokenizer.from_pretrained(args.model)
     with tempfile.TemporaryDirectory() as folder:
         ctranslate2.converters.TransformersConverter(str(args.model)).convert(folder, force=True)
-        translator = ctranslate2.Translator(folder, intra_threads=args.threads)
+        kind = "int8" if args.tool.endswith("int8") else "float32"
+        translator = ctranslate2.Translator(folder, intra_threads=args.threads, compute_type=kind)
 
     def translate(lines: list[str]) -> list[str]:
         pieces = [[*tokenizer.tokenize(line), tokenizer.eos_token] for line in lines]
@@ -49,6 +51,7 @@ def with_ctranslate2(args: argparse.Namespace) -> Translate:
 
 def main() -> None:
     tools = {"Transformers": with_transformers, "CTranslate2": with_ctranslate2}
+    tools["CTranslate2-int8"] = with_ctranslate2
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tool", choices=tools)
     for name in ["--model", "--text"]:

@@ -11,7 +11,10 @@ namespace {
 class CachedDecoder final : public nmt::Decoder {
  public:
   explicit CachedDecoder(Transformer& model)
-      : model_(model), device_(model.output_layer().embedding.device()) {}
+      : model_(model),
+        device_(model.output_layer().embedding.device()),
+        kernels_(model.kernels().for_fixed_weights()),
+        pass_(*kernels_, product_type(model.output_layer().embedding), {}, {}) {}
 
   void start(std::span<const nmt::Tokens> sources) override {
     const at::NoGradGuard no_grad;
@@ -21,11 +24,10 @@ class CachedDecoder final : public nmt::Decoder {
       tokens.insert(tokens.end(), source.begin(), source.end());
       sources_.push_back(std::ssize(tokens));
     }
-    Pass pass = model_.start_pass({});
-    const Hidden encoded = model_.encode(std::move(tokens), sources_, pass);
+    const Hidden encoded = model_.encode(std::move(tokens), sources_, pass_);
     caches_.clear();
     for (const DecoderLayer* layer : model_.decoder()) {
-      const at::Tensor source = pass.linear(encoded, layer->cross_attention.kv);
+      const at::Tensor source = pass_.linear(encoded, layer->cross_attention.kv);
       caches_.push_back({.source = source, .past = source.new_empty({1, 0, source.size(1)})});
     }
     position_ = 0;
@@ -34,9 +36,8 @@ class CachedDecoder final : public nmt::Decoder {
   std::vector<std::vector<Continuation>> step(std::span<const Prefix> prefixes,
                                               std::size_t count) override {
     const at::NoGradGuard no_grad;
-    Pass pass = model_.start_pass({});
     const auto [values, tokens] =
-        pass.kernels().best_classes(autocast(decode(prefixes, pass)), model_.output_layer(),
+        kernels_->best_classes(pass_.operand(decode(prefixes)), model_.output_layer(),
                                     std::min<std::int64_t>(count, model_.config().vocabulary));
     ++position_;
     // The wait for the second copy covers the first.
@@ -51,7 +52,7 @@ class CachedDecoder final : public nmt::Decoder {
     at::Tensor past;
   };
 
-  Hidden decode(std::span<const Prefix> prefixes, Pass& pass) {
+  Hidden decode(std::span<const Prefix> prefixes) {
     const std::int64_t heads = model_.config().decoder.heads;
     AttentionPattern to_past{{0}, {0}, heads};
     AttentionPattern to_source{Offsets(sources_.size()), sources_, heads};
@@ -67,13 +68,13 @@ class CachedDecoder final : public nmt::Decoder {
     std::partial_sum(to_source.queries.begin(), to_source.queries.end(), to_source.queries.begin());
 
     const at::Tensor rows = torch::upload(at::tensor(parents), device_);
-    Hidden x = model_.embed(input, pass);
+    Hidden x = model_.embed(input, pass_);
     for (std::size_t i = 0; i < caches_.size(); ++i) {
       const DecoderLayer& layer = *model_.decoder()[i];
       caches_[i].past = with_room(caches_[i].past, rows);
-      x = layer.self_attention(x, caches_[i].past, to_past, pass);
-      x = layer.cross_attention(x, caches_[i].source, to_source, pass);
-      x = layer.feed_forward(x, pass);
+      x = layer.self_attention(x, caches_[i].past, to_past, pass_);
+      x = layer.cross_attention(x, caches_[i].source, to_source, pass_);
+      x = layer.feed_forward(x, pass_);
     }
     return x;
   }
@@ -110,6 +111,8 @@ class CachedDecoder final : public nmt::Decoder {
 
   Transformer& model_;
   at::Device device_;
+  std::shared_ptr<const Kernels> kernels_;
+  Pass pass_;
   Offsets sources_;
   std::vector<Cache> caches_;
   int position_ = 0;

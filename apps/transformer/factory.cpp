@@ -25,6 +25,13 @@ torch::Tensors search_with(Transformer& model, const torch::Tensors& batch) {
   return answer;
 }
 
+/// A CPU's fused kernels round what they multiply themselves.
+torch::Trainable on_cpu(torch::Trainable trainable, Precision precision, bool fused) {
+  trainable.takes_rounded_weights = false;
+  trainable.arithmetic.portable = fused && torch::scalar_type(precision) == at::kFloat;
+  return trainable;
+}
+
 }  // namespace
 
 torch::Trainable trainable(const std::string& config) {
@@ -41,15 +48,20 @@ torch::Trainable trainable(const std::string& config) {
           .awaits_weights = true,
           // Autograd would round the reference kernels' gradients to the parameters' type.
           .takes_rounded_weights = model->config().uses_fused_kernels(),
-          .calls = {{nmt::SearchJob::name, search}, {nmt::scoring_job, score}}};
+          .calls = {{nmt::SearchJob::name, search}, {nmt::scoring_job, score}},
+          // Any change to the bits of the model or of its first weights needs a new name.
+          .arithmetic = {"transformer-1"}};
 }
 
 ModelFactory translation_model() {
   return [](const ModelContext& context) {
     if (context.gpu) require_precision(context.precision, gpu_capability());
-    std::unique_ptr<Model> model = torch::model(trainable)(context);
-    // Only now has the adapter set the deterministic mode, which picks among LibTorch's kernels.
     const auto config = nmt::ModelConfig::from_json(context.config);
+    std::unique_ptr<Model> model = torch::model([&](const std::string& text) {
+      if (context.gpu) return trainable(text);
+      return on_cpu(trainable(text), context.precision, config.uses_fused_kernels());
+    })(context);
+    // Only now has the adapter set the deterministic mode, which picks among LibTorch's kernels.
     if (!context.gpu || !config.uses_fused_kernels()) return model;
     for (const int heads : std::set{config.encoder.heads, config.decoder.heads}) {
       check_kernels(fused_gpu_kernels(), {at::kCUDA, static_cast<at::DeviceIndex>(*context.gpu)},

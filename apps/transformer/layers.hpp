@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "apps/nmt/model_config.hpp"
+#include "apps/transformer/initial_values.hpp"
 #include "apps/transformer/kernels/kernels.hpp"
 #include "lockstep/random.hpp"
 
@@ -23,14 +24,6 @@ inline at::ScalarType product_type(const at::Tensor& x) {
                                                    : at::kFloat;
 }
 
-inline at::Tensor autocast(const at::Tensor& x) {
-  return x.scalar_type() == product_type(x) ? x : x.to(product_type(x));
-}
-
-inline at::Tensor autocast(const Hidden& x) {
-  return x.rounded.defined() ? x.rounded : autocast(x.exact);
-}
-
 /// What the layers share in one forward pass.
 class Pass {
  public:
@@ -40,18 +33,27 @@ class Pass {
     double activation = 0;
   };
 
-  Pass(const Kernels& kernels, Rates rates, RandomKey key)
-      : kernels_(kernels), rates_(rates), key_(key) {}
+  /// The products are in `type`.
+  Pass(const Kernels& kernels, at::ScalarType type, Rates rates, RandomKey key)
+      : kernels_(kernels), type_(kernels.tensor_type(type)), rates_(rates), key_(key) {}
 
   [[nodiscard]] const Kernels& kernels() const { return kernels_; }
 
+  /// `x` as the kernels take the input of a product.
+  [[nodiscard]] at::Tensor operand(const at::Tensor& x) const {
+    return x.scalar_type() == type_ ? x : x.to(type_);
+  }
+  [[nodiscard]] at::Tensor operand(const Hidden& x) const {
+    return x.rounded.defined() ? x.rounded : operand(x.exact);
+  }
+
   Hidden embed(const InputLayer& layer, const InputTokens& input) {
-    return kernels_.embed(layer, input, next_mask(rates_.dropout), product_type(layer.table));
+    return kernels_.embed(layer, input, next_mask(rates_.dropout), type_);
   }
 
   [[nodiscard]] at::Tensor linear(const Hidden& x, const Affine& layer,
                                   bool rectified = false) const {
-    return kernels_.linear(autocast(x), layer, rectified);
+    return kernels_.linear(operand(x), layer, rectified);
   }
 
   at::Tensor drop_activations(const at::Tensor& x) {
@@ -64,7 +66,7 @@ class Pass {
 
   Hidden add_and_norm(const at::Tensor& x, const Affine& out, const Hidden& residual,
                       const Affine& norm) {
-    return kernels_.add_and_norm(autocast(x), out, next_mask(rates_.dropout), residual.exact, norm);
+    return kernels_.add_and_norm(operand(x), out, next_mask(rates_.dropout), residual.exact, norm);
   }
 
  private:
@@ -73,6 +75,7 @@ class Pass {
   }
 
   const Kernels& kernels_;
+  at::ScalarType type_;
   Rates rates_;
   RandomKey key_;
   std::uint64_t masks_ = 0;
@@ -84,7 +87,7 @@ class Pass {
 struct Linear : Module, Affine {
   Linear(std::int64_t inputs, std::int64_t outputs) {
     const double bound = 1 / std::sqrt(static_cast<double>(inputs));
-    weight = register_parameter("weight", at::empty({outputs, inputs}).uniform_(-bound, bound));
+    weight = register_parameter("weight", uniform_weights({outputs, inputs}, bound));
     bias = register_parameter("bias", at::zeros(outputs));
   }
 };
@@ -162,8 +165,10 @@ struct FeedForward : Composite {
 
   [[nodiscard]] at::Tensor activated(const Hidden& x, const Pass& pass) const {
     if (activation == nmt::Activation::relu) return pass.linear(x, in, /*rectified=*/true);
-    if (activation == nmt::Activation::swish) return at::silu(pass.linear(x, in));
-    return at::gelu(pass.linear(x, in), activation == nmt::Activation::gelu ? "none" : "tanh");
+    const Activation smooth = activation == nmt::Activation::swish  ? Activation::swish
+                              : activation == nmt::Activation::gelu ? Activation::gelu
+                                                                    : Activation::gelu_tanh;
+    return pass.kernels().activate(pass.linear(x, in), smooth);
   }
 
   /// Also that of the whole layer. To await it costs less than to list all of the layer's.

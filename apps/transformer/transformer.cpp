@@ -9,14 +9,6 @@ namespace {
 
 static_assert(nmt::max_positions <= attention_mask_stride);
 
-/// Marian's layout: all the sines, then all the cosines.
-at::Tensor make_sinusoids(std::int64_t width) {
-  const at::Tensor exponents = at::arange(0, width, 2, at::kDouble) / width;
-  const at::Tensor angles =
-      at::arange(nmt::max_positions, at::kDouble).unsqueeze(1) / at::pow(10'000, exponents);
-  return at::cat({angles.sin(), angles.cos()}, 1).to(at::kFloat);
-}
-
 std::span<const std::int64_t> values_of(const at::Tensor& list) {
   TORCH_CHECK(list.is_cpu() && list.is_contiguous(), "a batch must be dense and on the host");
   return {list.const_data_ptr<std::int64_t>(), static_cast<std::size_t>(list.numel())};
@@ -58,8 +50,8 @@ Transformer::Transformer(const nmt::ModelConfig& config, const Kernels* kernels)
     : config_(config),
       kernels_(kernels),
       embedding_(register_parameter(
-          "embedding", at::randn({config.vocabulary, config.width}) / std::sqrt(config.width))),
-      sinusoids_(make_sinusoids(config.width)) {
+          "embedding", normal_weights({config.vocabulary, config.width}, 1 / std::sqrt(config.width)))),
+      sinusoids_(sinusoids(nmt::max_positions, config.width)) {
   if (config.has_logit_bias) {
     logit_bias_ = register_buffer(nmt::marian::logit_bias, at::zeros(config.vocabulary));
   }
@@ -75,7 +67,7 @@ Transformer::Transformer(const nmt::ModelConfig& config, const Kernels* kernels)
 torch::Loss Transformer::loss(const torch::Tensors& batch, RandomKey key) {
   const at::Tensor labels = torch::upload(batch.at("target"), embedding_.device());
   Pass pass = start_pass(key);
-  const at::Tensor hidden = autocast(decode(batch, pass));
+  const at::Tensor hidden = pass.operand(decode(batch, pass));
   const Losses losses =
       pass.kernels().output_loss(hidden, output_layer(), labels, config_.label_smoothing);
   const at::Tensor sentences = at::scalar_tensor(batch.at("target_lengths").size(0), at::kLong);
@@ -83,15 +75,9 @@ torch::Loss Transformer::loss(const torch::Tensors& batch, RandomKey key) {
 }
 
 at::Tensor Transformer::score(const torch::Tensors& batch) {
-  constexpr std::int64_t rows_at_a_time = 256;
-  Pass pass = start_pass({});
-  const std::vector<at::Tensor> hidden = autocast(decode(batch, pass)).split(rows_at_a_time);
   const at::Tensor labels = torch::upload(batch.at("target"), embedding_.device());
-  std::vector<at::Tensor> parts = labels.unsqueeze(1).split(rows_at_a_time);
-  for (std::size_t i = 0; i < parts.size(); ++i) {
-    parts[i] = log_probabilities(hidden[i], output_layer()).gather(1, parts[i]);
-  }
-  return at::cat(parts).flatten();
+  Pass pass = start_pass({});
+  return pass.kernels().score(pass.operand(decode(batch, pass)), output_layer(), labels);
 }
 
 Hidden Transformer::decode(const torch::Tensors& batch, Pass& pass) {
@@ -113,13 +99,13 @@ Hidden Transformer::decode(const torch::Tensors& batch, Pass& pass) {
 
 Pass Transformer::start_pass(RandomKey key) const {
   const Pass::Rates rates{config_.dropout, config_.attention_dropout, config_.activation_dropout};
-  return {kernels(), is_training() ? rates : Pass::Rates(), key};
+  return {kernels(), product_type(embedding_), is_training() ? rates : Pass::Rates(), key};
 }
 
 const Kernels& Transformer::kernels() const {
   if (kernels_ != nullptr) return *kernels_;
   if (!config_.uses_fused_kernels()) return reference_kernels();
-  return embedding_.is_cpu() ? fused_cpu_kernels() : fused_gpu_kernels();
+  return embedding_.is_cpu() ? fused_cpu_kernels(product_type(embedding_)) : fused_gpu_kernels();
 }
 
 Hidden Transformer::encode(std::vector<int> tokens, const Offsets& offsets, Pass& pass) {

@@ -23,7 +23,7 @@ class Transformer : public Composite {
 
   // The parts of `loss`, which a decoder uses a token at a time.
 
-  [[nodiscard]] Pass start_pass(RandomKey key) const;
+  [[nodiscard]] const Kernels& kernels() const;
   Hidden encode(std::vector<int> tokens, const Offsets& offsets, Pass& pass);
   Hidden embed(const InputTokens& input, Pass& pass);
 
@@ -32,9 +32,9 @@ class Transformer : public Composite {
   [[nodiscard]] const std::vector<const DecoderLayer*>& decoder() const { return decoder_; }
 
  private:
+  [[nodiscard]] Pass start_pass(RandomKey key) const;
   /// The decoder's last state before each target token.
   Hidden decode(const torch::Tensors& batch, Pass& pass);
-  [[nodiscard]] const Kernels& kernels() const;
 
   nmt::ModelConfig config_;
   const Kernels* kernels_;

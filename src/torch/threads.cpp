@@ -9,7 +9,8 @@ namespace lockstep::torch {
 /// OpenMP. An iterator's loop is compiled into LibTorch, so users of this library need neither.
 void on_aten_threads(int count, const std::function<void(int)>& task) {
   const at::Tensor numbers = at::arange(count, at::kInt);
-  const auto loop = [&](char** data, const std::int64_t* strides, std::int64_t size) {
+  const auto loop = [&](char** data, const std::int64_t* strides, std::int64_t size,
+                        std::int64_t /*rows*/) {
     for (std::int64_t i = 0; i < size; ++i) {
       task(*reinterpret_cast<const int*>(data[0] + i * strides[0]));
     }

@@ -33,7 +33,7 @@ ORDERS = [
     ([], ["src/torch"]),
     ([], [KERNELS]),
     ([KERNELS], [f"{KERNELS}/reference"]),
-    ([KERNELS], [f"{KERNELS}/cpu/simd", f"{KERNELS}/cpu"]),
+    ([KERNELS], [f"{KERNELS}/cpu/simd", f"{KERNELS}/cpu/products", f"{KERNELS}/cpu"]),
     ([KERNELS], [f"{KERNELS}/cuda/device", f"{KERNELS}/cuda"]),
     ([KERNELS], [f"{KERNELS}/no_cuda"]),
     ([KERNELS], ["apps/text", "apps/nmt", "apps/transformer", "apps/replica"]),

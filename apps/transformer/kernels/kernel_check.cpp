@@ -78,7 +78,7 @@ class Checker {
     const auto whole = [&](std::int64_t rows, std::int64_t columns) {
       return (4 * weights(rows, columns)).round();
     };
-    check("rectified layer", {whole(33, 24).to(type_), whole(width, 24), whole(1, width) + 0.5},
+    check("rectified layer", {whole(33, 24).to(kernels_.tensor_type(type_)), whole(width, 24), whole(1, width) + 0.5},
           [](const Kernels& with, const Tensors& in) {
             return with.dropout(with.linear(in[0], {in[1], in[2]}, true), {0.2, 3});
           });
@@ -110,7 +110,7 @@ class Checker {
 
  private:
   at::Tensor input(std::int64_t rows, std::int64_t width) {
-    return noise({rows, width}, ++seed_).to(device_, type_);
+    return noise({rows, width}, ++seed_).to(device_, type_).to(kernels_.tensor_type(type_));
   }
 
   /// In 32 bits, with values that the type can hold. One row gives a vector.

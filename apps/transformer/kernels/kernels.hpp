@@ -9,6 +9,7 @@
 #include <memory>
 #include <vector>
 
+#include "apps/transformer/kernels/activation.hpp"
 #include "apps/transformer/kernels/dropout_mask.hpp"
 
 namespace lockstep::transformer {
@@ -69,10 +70,6 @@ struct InputLayer {
   at::Tensor start{};  ///< A constant that stands for the start's row. Undefined means zeros.
 };
 
-/// That sum in 32 bits, with `look_up` for the table's rows.
-at::Tensor input_sum(const InputLayer& layer, const InputTokens& input,
-                     at::Tensor (*look_up)(const at::Tensor& table, const at::Tensor& tokens));
-
 /// What attention reads. Q, K and V stay side by side, as the products leave them, so that their
 /// gradients need not be joined.
 struct AttentionInput {
@@ -114,11 +111,20 @@ inline bool allows_tf32() {
 }
 
 /// The operations that a Transformer spends its time in. All tensors are packed, `[tokens, width]`,
-/// and all results but the last are differentiable. The first argument's type is the precision to
-/// compute in. Parameters may be in that type or in 32 bits.
+/// and all results but the last two are differentiable. The first argument's type is the precision
+/// to compute in. Parameters may be in that type or in 32 bits.
 class Kernels {
  public:
   virtual ~Kernels() = default;
+
+  /// The type in which they take the tensors of a model whose products are in `type`.
+  [[nodiscard]] virtual at::ScalarType tensor_type(at::ScalarType type) const { return type; }
+
+  /// Kernels with the same results, for one thread and without gradients. The weights must not
+  /// change while they exist, so that they can keep what they derive from them.
+  [[nodiscard]] virtual std::shared_ptr<const Kernels> for_fixed_weights() const {
+    return {std::shared_ptr<void>(), this};
+  }
 
   /// The dropout of the layer's input, for products in `type`.
   [[nodiscard]] virtual Hidden embed(const InputLayer& layer, const InputTokens& input,
@@ -127,6 +133,9 @@ class Kernels {
   /// x * weight^T + bias, and then a ReLU if it is `rectified`.
   [[nodiscard]] virtual at::Tensor linear(const at::Tensor& x, const Affine& layer,
                                           bool rectified) const = 0;
+
+  /// By default, it is ATen's.
+  [[nodiscard]] virtual at::Tensor activate(const at::Tensor& x, Activation activation) const;
 
   /// Scaled dot-product attention with the heads side by side in each row. `mask` drops weights.
   [[nodiscard]] virtual at::Tensor attention(const AttentionInput& input,
@@ -145,6 +154,10 @@ class Kernels {
   [[nodiscard]] virtual Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer,
                                            const at::Tensor& labels, double smoothing) const = 0;
 
+  /// The log-probability of each row's label. By default, it is ATen's.
+  [[nodiscard]] virtual at::Tensor score(const at::Tensor& hidden, const OutputLayer& layer,
+                                         const at::Tensor& labels) const;
+
   /// `count` is at most the number of classes. A row with a NaN gets NaN.
   [[nodiscard]] virtual BestClasses best_classes(const at::Tensor& hidden, const OutputLayer& layer,
                                                  std::int64_t count) const = 0;
@@ -153,8 +166,10 @@ class Kernels {
 /// Plain compositions of ATen operations, for any device.
 const Kernels& reference_kernels();
 
-/// SIMD kernels and oneDNN's products, in 32 bits. Linear layers in 16 bits are left to ATen.
-const Kernels& fused_cpu_kernels();
+/// Kernels whose products round their operands to `type`. All their tensors are in 32 bits, and so
+/// are the parameters. With products in 32 bits too, they give the same bits on any processor and
+/// any number of threads.
+const Kernels& fused_cpu_kernels(at::ScalarType type = at::kFloat);
 
 /// CUDA kernels and cuBLAS's products, for a GPU of this compute capability, such as 90. They run
 /// on the current device. The model's width, and that of a head, must be a multiple of 8.

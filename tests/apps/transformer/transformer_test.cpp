@@ -175,6 +175,49 @@ TEST(Kernels, AddAndNormAgreesWithAten) {
   });
 }
 
+TEST(Kernels, ActivationsAgreeWithAten) {
+  at::manual_seed(1);
+  const auto expect = [](Activation activation, const std::function<at::Tensor(const Inputs&)>& aten) {
+    expect_agreement(
+        {3 * at::randn({50, 37})},
+        [&](const Kernels& kernels, const Inputs& in) { return kernels.activate(in[0], activation); },
+        aten);
+  };
+  expect(Activation::swish, [](const Inputs& in) { return in[0] * in[0].sigmoid(); });
+  expect(Activation::gelu, [](const Inputs& in) { return at::gelu(in[0]); });
+  expect(Activation::gelu_tanh, [](const Inputs& in) { return at::gelu(in[0], "tanh"); });
+}
+
+TEST(Kernels, ScoreLabelsAsLogSoftmaxDoes) {
+  for_each_row_count([](std::int64_t rows) {
+    const at::Tensor hidden = at::randn({rows, 16});
+    const OutputLayer layer{at::randn({203, 16}), at::randn(203)};
+    const at::Tensor labels = at::randint(203, {rows}, at::kLong);
+    const at::Tensor expected = -at::cross_entropy_loss(
+        at::linear(hidden, layer.embedding, layer.bias), labels, {}, at::Reduction::None);
+    expect_close(fused_cpu_kernels().score(hidden, layer, labels), expected);
+    expect_close(reference_kernels().score(hidden, layer, labels), expected);
+  });
+}
+
+TEST(Kernels, RoundBothSidesOfAProductIn16BitsAndNothingElse) {
+  for (const at::ScalarType type : {at::kBFloat16, at::kHalf}) {
+    for_each_row_count([type](std::int64_t rows) {
+      const auto rounded = [type](const at::Tensor& x) { return x.to(type).to(at::kFloat); };
+      const Inputs in{at::randn({rows, 24}), at::randn({37, 24}), at::randn(37)};
+      const Inputs actual = differentiate(in, [type](const Inputs& leaves) {
+        return fused_cpu_kernels(type).linear(leaves[0], {leaves[1], leaves[2]}, true);
+      });
+      at::manual_seed(2);
+      const at::Tensor passed = at::randn({rows, 37}) * actual[0].gt(0);
+      expect_close(actual[0], at::linear(rounded(in[0]), rounded(in[1]), in[2]).relu());
+      expect_close(actual[1], rounded(passed).mm(rounded(in[1])));
+      expect_close(actual[2], rounded(passed).t().mm(rounded(in[0])));
+      expect_close(actual[3], passed.sum(0));
+    });
+  }
+}
+
 TEST(Kernels, EmbedAgreesWithAtenAlsoForRepeatedTokensAndTheStart) {
   at::manual_seed(1);
   const InputTokens input{{3, InputTokens::start, 3, 39, 0, 3}, {0, 0, 1, 2, 3, 1}};
@@ -293,6 +336,41 @@ TEST(Transformer, HasTheSameGradientWithFusedAndReferenceKernels) {
   expect_all_close(gradients_of(fused, {batch}), gradients_of(reference, {batch}));
 }
 
+TEST(Transformer, HasTheSameBitsOnAnyNumberOfThreads) {
+  at::manual_seed(3);
+  // Several stretches of rows, whose ends move with the number of threads.
+  const torch::Tensors batch =
+      random_batch(std::vector<std::int64_t>(70, 17), std::vector<std::int64_t>(70, 19));
+  nmt::ModelConfig config = small;
+  config.activation = nmt::Activation::gelu;
+  config.dropout = config.attention_dropout = config.activation_dropout = 0.1;
+  const int usual = at::get_num_threads();
+  at::set_num_threads(1);
+  const Inputs expected = gradients_of(config, {batch});
+  for (const int threads : {2, 3, 7}) {
+    at::set_num_threads(threads);
+    EXPECT_TRUE(std::ranges::equal(gradients_of(config, {batch}), expected, &at::Tensor::equal))
+        << threads;
+  }
+  at::set_num_threads(usual);
+}
+
+TEST(InitialValues, HaveTheirDistributionsAndMariansSinusoids) {
+  at::manual_seed(1);
+  const at::Tensor uniform = uniform_weights({500, 500}, 0.3);
+  const at::Tensor normal = normal_weights({500, 500}, 0.2);
+  EXPECT_NEAR(uniform.abs().max().item<double>(), 0.3, 1e-4);
+  EXPECT_NEAR(uniform.square().mean().item<double>(), 0.03, 3e-4);
+  EXPECT_NEAR(normal.square().mean().item<double>(), 0.04, 4e-4);
+  EXPECT_NEAR(normal.abs().lt(0.2).to(at::kDouble).mean().item<double>(), 0.68, 0.02);
+  for (const at::Tensor& zero : {uniform, normal, uniform * normal}) {
+    EXPECT_NEAR(zero.mean().item<double>(), 0, 2e-3);
+  }
+  const at::Tensor angles = at::arange(1024, at::kDouble).unsqueeze(1) /
+                            at::pow(10'000, at::arange(0, 48, 2, at::kDouble) / 48);
+  EXPECT_TRUE(sinusoids(1024, 48).allclose(at::cat({angles.sin(), angles.cos()}, 1).to(at::kFloat), 0, 1e-7));
+}
+
 TEST(Transformer, AddsToGradientsWhereTheyLie) {
   at::manual_seed(3);
   const torch::Tensors batch = random_batch({4, 11}, {6, 9});
@@ -319,7 +397,7 @@ TEST(Transformer, GivesBatchesOf10And1000TokensTheGradientOfTheirUnion) {
 
 TEST(Kernels, PassTheStartUpCheckOnTheCpuInEachPrecision) {
   for (const at::ScalarType type : {at::kFloat, at::kBFloat16, at::kHalf}) {
-    EXPECT_NO_THROW(check_kernels(fused_cpu_kernels(), at::kCPU, type, 32)) << type;
+    EXPECT_NO_THROW(check_kernels(fused_cpu_kernels(type), at::kCPU, type, 32)) << type;
   }
 }
 

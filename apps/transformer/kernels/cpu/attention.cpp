@@ -3,6 +3,7 @@
 
 #include "apps/transformer/kernels/autograd.hpp"
 #include "apps/transformer/kernels/cpu/operations.hpp"
+#include "apps/transformer/kernels/cpu/simd/attention.hpp"
 
 namespace lockstep::transformer::cpu {
 namespace {

@@ -1,160 +1,117 @@
 #include <ATen/ATen.h>
-#include <ATen/Parallel.h>
 
 #include "apps/transformer/kernels/autograd.hpp"
-#include "apps/transformer/kernels/cpu/operations.hpp"
+#include "apps/transformer/kernels/cpu/linear_layer.hpp"
+#include "apps/transformer/kernels/cpu/simd/elements.hpp"
+#include "apps/transformer/kernels/cpu/simd/norm.hpp"
 
 namespace lockstep::transformer::cpu {
 namespace {
 
-/// The rows that one thread takes at a time.
-constexpr std::int64_t band_rows = 256;
-
-std::int64_t band_count(const at::Tensor& matrix) { return at::divup(matrix.size(0), band_rows); }
-
-template <class Visit>
-void for_each_band(const at::Tensor& matrix, Visit visit) {
-  at::parallel_for(0, band_count(matrix), 1, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i) {
-      const std::int64_t first = i * band_rows;
-      visit(simd::Band{first, std::min(first + band_rows, matrix.size(0)), matrix.size(1)});
-    }
-  });
-}
-
-/// Sums of a matrix's columns, apart for each band, so that threads share nothing.
-class ColumnSums {
- public:
-  explicit ColumnSums(const at::Tensor& matrix)
-      : width_(matrix.size(1)), sums_(band_count(matrix) * width_) {}
-
-  [[nodiscard]] float* of(const simd::Band& band) {
-    return &sums_[band.begin / band_rows * width_];
-  }
-
-  /// Returns `GradientSum::rest`.
-  [[nodiscard]] at::Tensor add_to(const at::Tensor& parameter) const {
-    const GradientSum gradient(parameter);
-    auto* total = gradient->data_ptr<float>();
-    for (std::size_t first = 0; first < sums_.size(); first += width_) {
-      std::transform(total, total + width_, &sums_[first], total, std::plus());
-    }
-    return gradient.rest();
-  }
-
- private:
-  std::int64_t width_;
-  std::vector<float> sums_;
-};
-
-at::Tensor product(const at::Tensor& a, const at::Tensor& b) {
-  at::Tensor result = a.new_empty({a.size(0), b.size(1)});
-  multiply(a, b, result);
-  return result;
-}
-
-/// From the gradient of x * weight^T. Returns `GradientSum::rest`.
-at::Tensor add_weight_gradient(const at::Tensor& incoming, const at::Tensor& x,
-                               const at::Tensor& weight) {
-  const GradientSum gradient(weight);
-  multiply(incoming.t(), x, *gradient, 1);
-  return gradient.rest();
-}
-
 struct Dense : Function<Dense> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
-                            const at::Tensor& bias, bool rectified) {
-    at::Tensor y = product(x, weight.t());
-    for_each_band(y, [&](const simd::Band& band) {
-      simd::add_bias(band, bias.const_data_ptr<float>(), rectified, rows_of(y));
-    });
+                            const at::Tensor& bias, bool rectified, const Multiplier* multiplier) {
+    const LinearLayer layer(*multiplier, x, {weight, bias});
+    at::Tensor y = x.new_empty({x.size(0), weight.size(0)});
+    layer.for_each_band(rows_of(y), layer.product(rectified));
     context->save_for_backward({x, weight, bias, rectified ? y : at::Tensor()});
+    Saved<const Multiplier*>::store(context, multiplier);
     return y;
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     const auto [x, weight, bias, y] = saved_tensors<4>(context);
+    const LinearLayer layer(*Saved<const Multiplier*>::load(context), x, {weight, bias});
     const at::Tensor incoming = gradients[0].contiguous();
-    const at::Tensor passed = y.defined() ? at::empty_like(incoming) : incoming;
-    const simd::Rows rectified = y.defined() ? rows_of(y) : simd::Rows();
-    ColumnSums sums(incoming);
-    for_each_band(incoming, [&](const simd::Band& band) {
-      simd::add_bias_backward(band, rows_of(incoming), rectified, rows_of(passed), sums.of(band));
-    });
-    return {product(passed, weight), add_weight_gradient(passed, x, weight), sums.add_to(bias), {}};
+    const at::Tensor of_x = x.new_empty(x.sizes());
+    const GradientSum of_weight(weight);
+    const GradientSum of_bias(bias);
+    LinearLayer::Gradients of{{}, rows_of(of_x), rows_of(*of_weight), of_bias->data_ptr<float>()};
+    if (y.defined()) {
+      const simd::Matrix gate = matrix_of(y);
+      const simd::Rows of_y = rows_of(incoming);
+      const auto pass_back = [&](simd::Band rows, simd::Rows passed) {
+        simd::pass_where_positive(gate.stored[rows.begin], of_y[rows.begin], passed.data,
+                                  rows.size() * gate.columns);
+      };
+      layer.backward(of, pass_back, nullptr);
+    } else {
+      of.result = rows_of(incoming);
+      layer.backward(of, nullptr, nullptr);
+    }
+    return {of_x, of_weight.rest(), of_bias.rest(), {}, {}};
   }
 };
 
 struct AddAndNorm : Function<AddAndNorm> {
+  struct Call {
+    const Multiplier* multiplier;
+    DropoutMask mask;
+  };
+
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
                             const at::Tensor& bias, const at::Tensor& residual,
-                            const at::Tensor& gain, const at::Tensor& shift, DropoutMask mask) {
-    const at::Tensor normal = product(x, weight.t());
+                            const at::Tensor& gain, const at::Tensor& shift, Call call) {
+    const LinearLayer layer(*call.multiplier, x, {weight, bias});
+    const at::Tensor normal = x.new_empty({x.size(0), weight.size(0)});
     TORCH_CHECK(residual.sizes() == normal.sizes(), "the residual has another shape");
     const at::Tensor scales = x.new_empty(x.size(0));
     at::Tensor y = at::empty_like(normal);
-    const simd::Norm norm = norm_of(mask, gain, normal, scales);
-    for_each_band(y, [&](const simd::Band& band) {
-      simd::add_and_norm(band, norm, bias.const_data_ptr<float>(), rows_of(residual),
-                         shift.const_data_ptr<float>(), rows_of(y));
+    const simd::Norm norm = norm_of(call.mask, gain, normal, scales);
+    const auto multiply = layer.product();
+    layer.for_each_band(norm.normal, [&](simd::Band rows, simd::Rows product) {
+      multiply(rows, product);
+      simd::add_and_norm(rows, norm, rows_of(residual), shift.const_data_ptr<float>(), rows_of(y));
     });
     context->save_for_backward({x, weight, bias, gain, shift, normal, scales});
-    Saved<DropoutMask>::store(context, mask);
+    Saved<Call>::store(context, call);
     return y;
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     const auto [x, weight, bias, gain, shift, normal, scales] = saved_tensors<7>(context);
-    const simd::Norm norm = norm_of(Saved<DropoutMask>::load(context), gain, normal, scales);
+    const Call& call = Saved<Call>::load(context);
+    const simd::Norm norm = norm_of(call.mask, gain, normal, scales);
     const at::Tensor incoming = gradients[0].contiguous();
-    const at::Tensor of_product = at::empty_like(incoming);
+    const simd::Rows of_y = rows_of(incoming);
+    const at::Tensor of_x = x.new_empty(x.sizes());
     const at::Tensor of_residual = at::empty_like(incoming);
-    ColumnSums of_bias(incoming);
-    ColumnSums of_gain(incoming);
-    ColumnSums of_shift(incoming);
-    for_each_band(incoming, [&](const simd::Band& band) {
-      simd::add_and_norm_backward(band, norm, rows_of(incoming),
-                                  {rows_of(of_product), rows_of(of_residual), of_bias.of(band),
-                                   of_gain.of(band), of_shift.of(band)});
-    });
-    return {product(of_product, weight),
-            add_weight_gradient(of_product, x, weight),
-            of_bias.add_to(bias),
-            of_residual,
-            of_gain.add_to(gain),
-            of_shift.add_to(shift),
-            {}};
+    const GradientSum of_weight(weight);
+    const GradientSum of_bias(bias);
+    const GradientSum of_gain(gain);
+    const GradientSum of_shift(shift);
+    LinearLayer(*call.multiplier, x, {weight, bias})
+        .backward({{}, rows_of(of_x), rows_of(*of_weight), of_bias->data_ptr<float>()},
+                  [&](simd::Band rows, simd::Rows of_product) {
+                    simd::add_and_norm_backward(rows, norm, {of_y, rows_of(of_residual), of_product});
+                  },
+                  [&](simd::Band rows, simd::Band columns) {
+                    simd::add_columns(of_y.from(rows.begin), norm.normal.from(rows.begin),
+                                      rows.size(), columns, of_gain->data_ptr<float>());
+                    simd::add_columns(of_y.from(rows.begin), {}, rows.size(), columns,
+                                      of_shift->data_ptr<float>());
+                  });
+    return {of_x, of_weight.rest(), of_bias.rest(), of_residual, of_gain.rest(), of_shift.rest(), {}};
   }
 
   static simd::Norm norm_of(DropoutMask mask, const at::Tensor& gain, const at::Tensor& normal,
                             const at::Tensor& scales) {
-    return {mask, static_cast<float>(norm_epsilon), gain.const_data_ptr<float>(), rows_of(normal),
-            scales.data_ptr<float>()};
+    return {normal.size(1), mask, static_cast<float>(norm_epsilon), gain.const_data_ptr<float>(),
+            rows_of(normal), scales.data_ptr<float>()};
   }
 };
 
-simd::Matrix matrix_of(const at::Tensor& matrix) {
-  const bool transposed = matrix.stride(1) != 1 || matrix.stride(0) < matrix.size(1);
-  TORCH_CHECK(!transposed || matrix.stride(0) == 1, "a matrix needs dense rows or columns");
-  return {matrix.const_data_ptr<float>(), matrix.stride(transposed ? 1 : 0), transposed};
-}
-
 }  // namespace
 
-void multiply(const at::Tensor& a, const at::Tensor& b, const at::Tensor& output, float kept) {
-  TORCH_CHECK(a.size(1) == b.size(0) && output.size(0) == a.size(0) && output.size(1) == b.size(1),
-              "the matrices of a product do not fit each other");
-  simd::multiply({a.size(0), a.size(1), b.size(1)}, matrix_of(a), matrix_of(b), rows_of(output),
-                 kept);
+at::Tensor linear(const Multiplier& multiplier, const at::Tensor& x, const Affine& layer,
+                  bool rectified) {
+  return Dense::apply(x, layer.weight, layer.bias, rectified, &multiplier);
 }
 
-at::Tensor linear(const at::Tensor& x, const Affine& layer, bool rectified) {
-  return Dense::apply(x, layer.weight, layer.bias, rectified);
-}
-
-at::Tensor add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
-                        const at::Tensor& residual, const Affine& norm) {
-  return AddAndNorm::apply(x, out.weight, out.bias, residual, norm.weight, norm.bias, mask);
+at::Tensor add_and_norm(const Multiplier& multiplier, const at::Tensor& x, const Affine& out,
+                        DropoutMask mask, const at::Tensor& residual, const Affine& norm) {
+  return AddAndNorm::apply(x, out.weight, out.bias, residual, norm.weight, norm.bias,
+                           AddAndNorm::Call{&multiplier, mask});
 }
 
 }  // namespace lockstep::transformer::cpu

@@ -1,27 +1,41 @@
 #pragma once
 
-#include "apps/transformer/kernels/cpu/simd/simd.hpp"
+#include "apps/transformer/kernels/cpu/products/multiplier.hpp"
 #include "apps/transformer/kernels/kernels.hpp"
 
-/// The CPU's own forms of `Kernels`' operations. All their tensors are in 32 bits.
+/// The CPU's own forms of `Kernels`' operations. All their tensors are in 32 bits. A multiplier
+/// must last until the backward pass is over.
 namespace lockstep::transformer::cpu {
 
-/// The rows of a table, which may be in any type.
-at::Tensor look_up(const at::Tensor& table, const at::Tensor& tokens);
-
-at::Tensor linear(const at::Tensor& x, const Affine& layer, bool rectified);
-at::Tensor add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
-                        const at::Tensor& residual, const Affine& norm);
+at::Tensor embed(const InputLayer& layer, const InputTokens& input);
+at::Tensor activate(const at::Tensor& x, Activation activation);
+at::Tensor dropout(const at::Tensor& x, DropoutMask mask);
 at::Tensor attention(const AttentionInput& input, const AttentionPattern& pattern,
                      DropoutMask mask);
 
-/// output = kept * output + a * b. Each of `a` and `b` has dense rows or dense columns.
-void multiply(const at::Tensor& a, const at::Tensor& b, const at::Tensor& output, float kept = 0);
+at::Tensor linear(const Multiplier& multiplier, const at::Tensor& x, const Affine& layer,
+                  bool rectified);
+at::Tensor add_and_norm(const Multiplier& multiplier, const at::Tensor& x, const Affine& out,
+                        DropoutMask mask, const at::Tensor& residual, const Affine& norm);
+
+Losses output_loss(const Multiplier& multiplier, const at::Tensor& hidden, const OutputLayer& layer,
+                   const at::Tensor& labels, float smoothing);
+at::Tensor score(const Multiplier& multiplier, const at::Tensor& hidden, const OutputLayer& layer,
+                 const at::Tensor& labels);
+BestClasses best_classes(const Multiplier& multiplier, const at::Tensor& hidden,
+                         const OutputLayer& layer, std::int64_t count);
 
 inline simd::Rows rows_of(const at::Tensor& matrix) {
   TORCH_CHECK(matrix.is_cpu() && matrix.dim() == 2 && matrix.stride(1) == 1,
               "the fused kernels need CPU matrices with dense rows");
   return {matrix.data_ptr<float>(), matrix.stride(0)};
 }
+
+inline simd::Matrix matrix_of(const at::Tensor& matrix) {
+  return {rows_of(matrix), matrix.size(0), matrix.size(1)};
+}
+
+/// The fewest elements that are worth a thread of their own.
+inline constexpr std::int64_t least_elements = 1 << 14;
 
 }  // namespace lockstep::transformer::cpu

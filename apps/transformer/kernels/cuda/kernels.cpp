@@ -1,6 +1,6 @@
 #include "apps/transformer/kernels/cuda/arrays.hpp"
 #include "apps/transformer/kernels/cuda/operations.hpp"
-#include "apps/transformer/kernels/fused_kernels.hpp"
+#include "apps/transformer/kernels/cuda/fused_kernels.hpp"
 
 namespace lockstep::transformer {
 namespace {
@@ -57,8 +57,6 @@ class GpuKernels final : public FusedKernels {
   }
 
  private:
-  [[nodiscard]] at::ScalarType working_type(at::ScalarType type) const override { return type; }
-
   /// Enough for the products to fill a GPU: 128 MiB of logits in half precision.
   [[nodiscard]] std::int64_t chunk_rows(const at::Tensor& embedding) const override {
     return std::max<std::int64_t>((1 << 26) / embedding.size(0) / 256, 1) * 256;

@@ -56,14 +56,26 @@ at::Tensor factors_at(const at::Tensor& indexes, DropoutMask mask) {
   return (words >= std::int64_t{mask.threshold}).to(at::kFloat) * mask.scale;
 }
 
+at::Tensor input_sum(const InputLayer& layer, const InputTokens& input) {
+  const auto upload = [&](const std::vector<int>& list) {
+    return torch::upload(at::tensor(list).to(at::kLong), layer.table.device());
+  };
+  const at::Tensor tokens = upload(input.tokens);
+  const at::Tensor is_token = tokens.ne(InputTokens::start);
+  at::Tensor rows = at::embedding(layer.table, tokens * is_token).to(at::kFloat);
+  if (std::ranges::count(input.tokens, InputTokens::start) > 0) {
+    const at::Tensor share = is_token.to(at::kFloat).unsqueeze(1);
+    rows = rows * share;
+    if (layer.start.defined()) rows = rows + (1 - share) * layer.start;
+  }
+  return at::add(layer.sinusoids.index_select(0, upload(input.positions)), rows, layer.scale);
+}
+
 class ReferenceKernels final : public Kernels {
  public:
   [[nodiscard]] Hidden embed(const InputLayer& layer, const InputTokens& input, DropoutMask mask,
                              at::ScalarType /*type*/) const override {
-    const auto look_up = [](const at::Tensor& table, const at::Tensor& tokens) {
-      return at::embedding(table, tokens).to(at::kFloat);
-    };
-    return {dropout(input_sum(layer, input, look_up), mask)};
+    return {dropout(input_sum(layer, input), mask)};
   }
 
   [[nodiscard]] at::Tensor linear(const at::Tensor& x, const Affine& layer,
@@ -135,20 +147,20 @@ std::array<at::Tensor, 3> AttentionInput::split() const {
   return {qkv[0], qkv[1], qkv[2]};
 }
 
-at::Tensor input_sum(const InputLayer& layer, const InputTokens& input,
-                     at::Tensor (*look_up)(const at::Tensor& table, const at::Tensor& tokens)) {
-  const auto upload = [&](const std::vector<int>& list) {
-    return torch::upload(at::tensor(list).to(at::kLong), layer.table.device());
-  };
-  const at::Tensor tokens = upload(input.tokens);
-  const at::Tensor is_token = tokens.ne(InputTokens::start);
-  at::Tensor rows = look_up(layer.table, tokens * is_token);
-  if (std::ranges::count(input.tokens, InputTokens::start) > 0) {
-    const at::Tensor share = is_token.to(at::kFloat).unsqueeze(1);
-    rows = rows * share;
-    if (layer.start.defined()) rows = rows + (1 - share) * layer.start;
+at::Tensor Kernels::activate(const at::Tensor& x, Activation activation) const {
+  if (activation == Activation::swish) return at::silu(x);
+  return at::gelu(x, activation == Activation::gelu ? "none" : "tanh");
+}
+
+at::Tensor Kernels::score(const at::Tensor& hidden, const OutputLayer& layer,
+                          const at::Tensor& labels) const {
+  constexpr std::int64_t rows_at_a_time = 256;
+  const std::vector<at::Tensor> rows = hidden.split(rows_at_a_time);
+  std::vector<at::Tensor> parts = labels.unsqueeze(1).split(rows_at_a_time);
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    parts[i] = log_probabilities(rows[i], layer).gather(1, parts[i]);
   }
-  return at::add(layer.sinusoids.index_select(0, upload(input.positions)), rows, layer.scale);
+  return at::cat(parts).flatten();
 }
 
 at::Tensor log_probabilities(const at::Tensor& hidden, const OutputLayer& layer) {

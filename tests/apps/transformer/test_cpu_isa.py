@@ -39,7 +39,9 @@ def test_a_set_that_cannot_be_is_refused():
     assert "--cpu-isa" in lockstep(*translate, "mmx", text="a\n", code=2)[1]
 
 
-def test_a_run_resumes_under_another_cap(tmp_path):
+def test_a_run_resumes_under_another_cap_without_a_warning(tmp_path):
     for update, isa in enumerate([PRESENT[-1], PRESENT[0]], 1):
-        lockstep(*fine_tuning(tmp_path, "--max-updates", update, "--cpu-isa", isa))
+        flags = ["--max-updates", update, "--cpu-isa", isa, "--threads", update]
+        assert "may differ" not in lockstep(*fine_tuning(tmp_path, *flags))[1]
+        assert platform_of(tmp_path, update)["arithmetic"] == "transformer-1"
         assert platform_of(tmp_path, update)["hardware"].removeprefix("CPU, ") in SETS[isa][1]

@@ -1,64 +1,45 @@
-#include "apps/transformer/kernels/cpu/simd/simd.hpp"
+#include "apps/transformer/kernels/cpu/simd/logits.hpp"
 
 #include <algorithm>
-#include <cmath>
+
+#include "lockstep/portable.hpp"
 
 // Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "apps/transformer/kernels/cpu/simd/loss.cpp"
+#define HWY_TARGET_INCLUDE "apps/transformer/kernels/cpu/simd/logits.cpp"
 #include <hwy/foreach_target.h>
 
 #include <hwy/highway.h>
 
-#include "apps/transformer/kernels/cpu/simd/exp-inl.hpp"
+#include "apps/transformer/kernels/cpu/simd/arithmetic-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::transformer::simd::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// Three passes over a row that stays in cache. The few classes past the last whole vector are
-/// always the same ones, so treating them apart costs no repeatability.
+HWY_INLINE float log_of(float x) { return static_cast<float>(portable::log(x)); }
+
+/// A few passes over a row that stays in cache.
 RowLoss row_cross_entropy(float* logits, std::int64_t classes, std::int64_t label,
                           float smoothing) {
-  const hn::ScalableTag<float> d;
-  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
-  const std::int64_t whole = classes / lanes * lanes;
   const float label_logit = logits[label];
-
-  auto maxima = hn::Set(d, label_logit);
-  auto sums = hn::Zero(d);
-  for (std::int64_t i = 0; i < whole; i += lanes) {
-    const auto values = hn::LoadU(d, logits + i);
-    maxima = hn::Max(maxima, values);
-    sums = hn::Add(sums, values);
-  }
-  float maximum = hn::GetLane(hn::MaxOfLanes(d, maxima));
-  float logit_sum = hn::GetLane(hn::SumOfLanes(d, sums));
-  for (std::int64_t i = whole; i < classes; ++i) {
-    maximum = std::max(maximum, logits[i]);
-    logit_sum += logits[i];
-  }
-
-  sums = hn::Zero(d);
-  for (std::int64_t i = 0; i < whole; i += lanes) {
-    const auto powers = exp_below_zero(d, hn::Sub(hn::LoadU(d, logits + i), hn::Set(d, maximum)));
-    hn::StoreU(powers, d, logits + i);
-    sums = hn::Add(sums, powers);
-  }
-  float partition = hn::GetLane(hn::SumOfLanes(d, sums));
-  for (std::int64_t i = whole; i < classes; ++i) {
-    logits[i] = std::exp(logits[i] - maximum);
-    partition += logits[i];
-  }
+  const float maximum = reduce_row(
+      classes, label_logit,
+      [=](float most, std::int64_t i) HWY_ATTR { return larger(most, logits[i]); },
+      [](float a, float b) HWY_ATTR { return larger(a, b); });
+  const float logit_sum = sum_of(logits, classes);
+#pragma omp simd
+  for (std::int64_t i = 0; i < classes; ++i) logits[i] = exp_below_zero(logits[i] - maximum);
+  const float partition = sum_of(logits, classes);
 
   const float inverse = 1 / partition;
   const float floor = smoothing / static_cast<float>(classes);
 #pragma omp simd
-  for (std::int64_t i = 0; i < classes; ++i) logits[i] = logits[i] * inverse - floor;
+  for (std::int64_t i = 0; i < classes; ++i) logits[i] = fused(logits[i], inverse, -floor);
   logits[label] -= 1 - smoothing;
 
-  const float log_partition = maximum + std::log(partition);
+  const float log_partition = maximum + log_of(partition);
   return {log_partition - (1 - smoothing) * label_logit - floor * logit_sum,
           log_partition - label_logit};
 }
@@ -90,13 +71,9 @@ void row_best_classes(const float* logits, std::int64_t classes, std::int64_t co
   consider(whole, classes);
 
   const float maximum = values[0];
-  auto sums = hn::Zero(d);
-  for (std::int64_t i = 0; i < whole; i += lanes) {
-    sums = hn::Add(sums, exp_below_zero(d, hn::Sub(hn::LoadU(d, logits + i), hn::Set(d, maximum))));
-  }
-  float partition = hn::GetLane(hn::SumOfLanes(d, sums));
-  for (std::int64_t i = whole; i < classes; ++i) partition += std::exp(logits[i] - maximum);
-  const float log_partition = std::log(partition);
+  const float log_partition = log_of(sum_row(classes, [=](float sum, std::int64_t i) HWY_ATTR {
+    return sum + exp_below_zero(logits[i] - maximum);
+  }));
   for (std::int64_t i = 0; i < count; ++i) values[i] = values[i] - maximum - log_partition;
 }
 

@@ -1,4 +1,4 @@
-#include "apps/transformer/kernels/fused_kernels.hpp"
+#include "apps/transformer/kernels/cuda/fused_kernels.hpp"
 
 #include <ATen/ATen.h>
 
@@ -162,9 +162,8 @@ Hidden FusedKernels::add_and_norm(const at::Tensor& x, const Affine& out, Dropou
 
 at::Tensor FusedKernels::dropout_add(const at::Tensor& x, DropoutMask mask,
                                      const at::Tensor& residual) const {
-  const at::ScalarType type = working_type(x.scalar_type());
-  return DropoutAdd::apply(x.to(type), if_defined(residual),
-                           DropoutAdd::Call{this, mask, type, residual.defined()});
+  return DropoutAdd::apply(x, if_defined(residual),
+                           DropoutAdd::Call{this, mask, x.scalar_type(), residual.defined()});
 }
 
 at::Tensor FusedKernels::padded_table(const at::Tensor& embedding, at::ScalarType type) const {
@@ -176,7 +175,7 @@ at::Tensor FusedKernels::padded_table(const at::Tensor& embedding, at::ScalarTyp
 Losses FusedKernels::output_loss(const at::Tensor& hidden, const OutputLayer& layer,
                                  const at::Tensor& labels, double smoothing) const {
   const variable_list losses =
-      OutputLoss::apply(hidden.to(working_type(hidden.scalar_type())), layer.embedding, labels,
+      OutputLoss::apply(hidden, layer.embedding, labels,
                         OutputLoss::Call{this, layer.bias, static_cast<float>(smoothing),
                                          at::GradMode::is_enabled()});
   return {losses[0], losses[1]};

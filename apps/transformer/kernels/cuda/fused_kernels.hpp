@@ -4,7 +4,7 @@
 
 namespace lockstep::transformer {
 
-/// The operations and their backward passes, over the loops that each kind of device supplies.
+/// The operations of any width and their backward passes, over the launches that a GPU supplies.
 class FusedKernels : public Kernels {
  public:
   [[nodiscard]] at::Tensor linear(const at::Tensor& x, const Affine& layer,
@@ -16,14 +16,11 @@ class FusedKernels : public Kernels {
                                    const at::Tensor& labels, double smoothing) const final;
 
  protected:
-  /// The type in which this device's loops take a tensor of `type`.
-  [[nodiscard]] virtual at::ScalarType working_type(at::ScalarType type) const = 0;
-
   /// How many rows of logits exist at once.
   [[nodiscard]] virtual std::int64_t chunk_rows(const at::Tensor& embedding) const = 0;
 
   /// A row of logits is padded to a multiple of this.
-  [[nodiscard]] virtual std::int64_t class_multiple() const { return 1; }
+  [[nodiscard]] virtual std::int64_t class_multiple() const = 0;
 
   /// The embedding in `type`, with rows of zeros for that padding.
   [[nodiscard]] at::Tensor padded_table(const at::Tensor& embedding, at::ScalarType type) const;

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "apps/transformer/kernels/cpu/simd/matrix.hpp"
+#include "apps/transformer/kernels/dropout_mask.hpp"
+
+namespace lockstep::transformer::simd {
+
+/// What both passes of `add_and_norm` work with.
+struct Norm {
+  std::int64_t width = 0;
+  DropoutMask mask;
+  float epsilon = 0;
+  const float* gain = nullptr;
+  Rows normal;              ///< The product, which the forward pass replaces with the normed sum.
+  float* scales = nullptr;  ///< What it has scaled each row by.
+};
+
+/// output = normalize(dropout(product) + residual) * gain + shift
+void add_and_norm(Band rows, const Norm& norm, Rows residual, const float* shift, Rows output);
+
+struct NormGradients {
+  Rows output;
+  Rows residual;
+  Rows product;  ///< Its first row is the band's.
+};
+
+/// From the output's gradient, writes the other two.
+void add_and_norm_backward(Band rows, const Norm& norm, const NormGradients& of);
+
+}  // namespace lockstep::transformer::simd
