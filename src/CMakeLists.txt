@@ -1,6 +1,6 @@
 add_library(lockstep STATIC)
 lockstep_add_folders(lockstep
-  support checkpoint coordinator coordinator/sync scaling reporting trainer)
+  support checkpoint coordinator coordinator/sync scaling reporting trainer verify)
 add_library(lockstep::lockstep ALIAS lockstep)
 target_compile_features(lockstep PUBLIC cxx_std_20)
 target_compile_definitions(lockstep PRIVATE

@@ -36,7 +36,7 @@ target_link_libraries(regression_model PUBLIC lockstep_futures PRIVATE GTest::gm
 lockstep_add_tests(core_tests HAS_GPU_TESTS
   FOLDERS
     replica/backend replica/gradient replica/sync
-    src/checkpoint src/coordinator src/scaling src/reporting src/trainer
+    src/checkpoint src/coordinator src/scaling src/reporting src/trainer src/verify
   SOURCES support/regression.cpp
   LIBRARIES
     regression_model lockstep::lockstep lockstep_replica nlohmann_json::nlohmann_json rapidcheck)

@@ -20,4 +20,5 @@
 #include "lockstep/schedule.hpp"
 #include "lockstep/sync.hpp"
 #include "lockstep/trainer.hpp"
+#include "lockstep/verify.hpp"
 #include "lockstep/version.hpp"

@@ -129,6 +129,8 @@ class Trainer {
   TrainingResult run();
 
  private:
+  friend class Verifier;
+
   class Impl;
   std::unique_ptr<Impl> impl_;
 };

@@ -56,7 +56,29 @@ std::map<std::int64_t, int> read_choices(const fs::path& path,
   return choices;
 }
 
+std::map<std::int64_t, int> saved_choices(const Checkpoint& checkpoint, int first) {
+  std::map<std::int64_t, int> saved{{1, first}};
+  for (const auto& [from, batches] : section_of(checkpoint, journal_section)) {
+    saved[number_in<std::int64_t>(journal_section, "update", from)] =
+        number_in<int>(journal_section, "count", batches);
+  }
+  return saved;
+}
+
+std::string lines_for(const std::map<std::int64_t, int>& choices) {
+  std::string text;
+  for (const auto& [from, batches] : choices) {
+    text +=
+        fmt::format(R"({{"event":"batch_size","update":{},"batches":{}}})", from, batches) + "\n";
+  }
+  return text;
+}
+
 }  // namespace
+
+std::string BatchJournal::text_from(const Checkpoint& checkpoint, int first) {
+  return lines_for(saved_choices(checkpoint, first));
+}
 
 BatchJournal::BatchJournal(const TrainerOptions& options)
     : path_(options.directory / "batch-sizes.jsonl"),
@@ -73,11 +95,7 @@ BatchJournal::BatchJournal(const TrainerOptions& options)
 }
 
 void BatchJournal::resume(const Checkpoint& checkpoint, std::int64_t update) {
-  Choices saved{{1, batches_in(1)}};
-  for (const auto& [from, batches] : section_of(checkpoint, journal_section)) {
-    saved[number_in<std::int64_t>(journal_section, "update", from)] =
-        number_in<int>(journal_section, "count", batches);
-  }
+  const Choices saved = saved_choices(checkpoint, batches_in(1));
   if (replay_.empty()) {
     choices_ = saved;
     // A crash can cut a line short, before the update that it is for has begun.
@@ -119,12 +137,7 @@ bool BatchJournal::replays_in_place() const {
 
 void BatchJournal::rewrite() {
   if (replays_in_place()) return;
-  std::string text;
-  for (const auto& [from, batches] : choices_) {
-    text +=
-        fmt::format(R"({{"event":"batch_size","update":{},"batches":{}}})", from, batches) + "\n";
-  }
-  write_file(path_, bytes_of(text));
+  write_file(path_, bytes_of(lines_for(choices_)));
   log_.emplace(path_);
 }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <string>
 
 #include "lockstep/trainer.hpp"
 #include "src/support/event_log.hpp"
@@ -19,6 +20,9 @@ class BatchJournal {
   /// directory has a user's file under the journal's name. It writes nothing before `rewrite` or
   /// `resume`.
   explicit BatchJournal(const TrainerOptions& options);
+
+  /// A file to replay, with the choices that a checkpoint has. Its run began with `first` batches.
+  static std::string text_from(const Checkpoint& checkpoint, int first);
 
   void rewrite();
 

@@ -1,22 +1,9 @@
-#include "lockstep/trainer.hpp"
+#include "src/trainer/trainer.hpp"
 
 #include "src/support/require.hpp"
 #include "src/trainer/recovery.hpp"
-#include "src/trainer/training_loop.hpp"
 
 namespace lockstep {
-
-class Trainer::Impl {
- public:
-  Impl(Coordinator& replicas, DataSource& data, TrainerOptions options)
-      : run(replicas, data, std::move(options)) {}
-
-  Run run;
-  UpdateRunner updates{run};
-  Checkpointer checkpointer{run};
-  TrainingLoop loop{run, updates, checkpointer};
-  bool has_run = false;
-};
 
 Trainer::Trainer(Coordinator& replicas, DataSource& data, TrainerOptions options)
     : impl_(std::make_unique<Impl>(replicas, data, std::move(options))) {}

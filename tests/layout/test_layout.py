@@ -27,7 +27,7 @@ ORDERS = [
         ["futures", "replica/calls/protocol.hpp"],
         [
             *["src/support", "src/checkpoint", "src/coordinator", "src/scaling"],
-            *["src/reporting", "src/trainer"],
+            *["src/reporting", "src/trainer", "src/verify"],
         ],
     ),
     ([], ["src/torch"]),
