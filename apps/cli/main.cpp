@@ -3,6 +3,7 @@
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct Command {
   std::string_view name;
   int (*run)(Arguments);
   std::string_view summary;
+  /// Set where exit code 1 is one of the command's answers, so that no failure may give it.
+  std::optional<int> code_of_any_failure{};
 };
 
 constexpr std::array commands{
@@ -27,6 +30,8 @@ constexpr std::array commands{
     Command{"score", score, "Compare translations with references: BLEU and chrF"},
     Command{"average", average, "Make a model of the mean of several checkpoints"},
     Command{"inspect", inspect, "Show what a run, a checkpoint or a model holds"},
+    Command{"verify", verify, "Train again between a run's checkpoints, and compare the bits",
+            exit_bad_usage},
     Command{"report", report, "Write an HTML page that shows one run, or compares several"},
     Command{"doctor", doctor, "Report the build and the devices, and check that they work"}};
 
@@ -39,6 +44,20 @@ void print_usage(std::FILE* stream) {
              "gives the version.\n");
 }
 
+void flush_output() {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    throw Error("cannot write to the standard output");
+}
+
+int execute(const Command& command, Arguments arguments) try {
+  const int code = command.run(arguments);
+  flush_output();
+  return code;
+} catch (const std::exception&) {
+  const int code = report_failure();
+  return command.code_of_any_failure.value_or(code);
+}
+
 int dispatch(Arguments arguments) {
   if (arguments.empty()) {
     print_usage(stderr);
@@ -47,15 +66,17 @@ int dispatch(Arguments arguments) {
   const std::string_view name = arguments.front();
   if (name == "--help" || name == "-h" || name == "help") {
     print_usage(stdout);
+    flush_output();
     return 0;
   }
   if (name == "--version") {
     fmt::print("lockstep {}\n", version());
+    flush_output();
     return 0;
   }
   std::vector<std::string> names;
   for (const Command& command : commands) {
-    if (command.name == name) return command.run(arguments);
+    if (command.name == name) return execute(command, arguments);
     names.emplace_back(command.name);
   }
   const std::string hint = suggestion(name, names);
@@ -70,9 +91,7 @@ int main(int argc, char** argv) try {
   using namespace lockstep;
   // A write past `ulimit -f` should fail as one to a full disk does, and not kill the process.
   std::signal(SIGXFSZ, SIG_IGN);
-  const int code = cli::dispatch({argv + 1, argv + argc});
-  if (std::fflush(stdout) != 0) throw Error("cannot write to the standard output");
-  return code;
+  return cli::dispatch({argv + 1, argv + argc});
 } catch (const std::exception&) {
   return lockstep::cli::report_failure();
 }

@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 #include <fstream>
 #include <future>
 #include <system_error>
@@ -24,16 +26,21 @@ constexpr int format_version = 1;
 
 constexpr std::size_t bytes_at_a_time = 1 << 20;
 
-std::optional<Corpus> map(const fs::path& path, std::uint64_t key, const Vocabulary& vocabulary) {
-  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return std::nullopt;
+using OpenFile = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+
+std::optional<Corpus> map(const OpenFile& opened, std::uint64_t key, const Vocabulary& vocabulary) {
+  if (!opened) return std::nullopt;
+  const int file = ::fileno(opened.get());
   const std::size_t size = std::max<off_t>(::lseek(file, 0, SEEK_END), 0);
   void* data = ::mmap(nullptr, size, PROT_READ, MAP_SHARED, file, 0);
-  ::close(file);
   if (data == MAP_FAILED) return std::nullopt;
   const std::shared_ptr<void> mapping(data, [size](void* mapped) { ::munmap(mapped, size); });
   return Corpus::parse({static_cast<const std::byte*>(data), size}, mapping, key,
                        vocabulary.size());
+}
+
+std::optional<Corpus> map(const fs::path& path, std::uint64_t key, const Vocabulary& vocabulary) {
+  return map(OpenFile(std::fopen(path.c_str(), "re"), std::fclose), key, vocabulary);
 }
 
 /// Sources and targets in turn, on all cores.
@@ -102,6 +109,16 @@ void write(const fs::path& path, const std::function<void(std::ostream&)>& fill)
   }
 }
 
+Corpus usable(std::optional<Corpus> corpus, const fs::path& path, const text::ParallelText& text,
+              std::size_t max_length) {
+  if (!corpus) throw Error(fmt::format("cannot map {} into memory", path.string()));
+  if (corpus->size() == 0) {
+    throw UsageError(fmt::format("every pair of {} has a side that is empty or over {} tokens",
+                                 text.names(), max_length));
+  }
+  return std::move(*corpus);
+}
+
 }  // namespace
 
 Corpus cached_corpus(const fs::path& cache, const text::ParallelText& text,
@@ -121,12 +138,33 @@ Corpus cached_corpus(const fs::path& cache, const text::ParallelText& text,
     });
     corpus = map(cache, key, vocabulary);
   }
-  if (!corpus) throw Error(fmt::format("cannot map {} into memory", cache.string()));
-  if (corpus->size() == 0) {
-    throw UsageError(fmt::format("every pair of {} has a side that is empty or over {} tokens",
-                                 text.names(), max_length));
+  return usable(std::move(corpus), cache, text, max_length);
+}
+
+Corpus temporary_corpus(const text::ParallelText& text, const Vocabulary& vocabulary,
+                        std::size_t max_length) {
+  std::error_code unusable;
+  std::string path = fs::temp_directory_path(unusable) / "lockstep-tokens-XXXXXX";
+  if (unusable) throw UsageError("TMPDIR must name a directory: " + unusable.message());
+  const auto failure = [&path] {
+    return std::system_error(errno, std::generic_category(), "cannot write " + path);
+  };
+  const int descriptor = ::mkostemp(path.data(), O_CLOEXEC);
+  if (descriptor < 0) throw failure();
+  const OpenFile file(::fdopen(descriptor, "r"), std::fclose);
+  std::ofstream out(path, std::ios::binary);
+  fs::remove(path);
+
+  constexpr std::uint64_t key = 0;
+  try {
+    out.exceptions(std::ios::failbit | std::ios::badbit);
+    CorpusWriter writer(out, key);
+    tokenize(text, vocabulary, max_length, writer);
+    out.close();
+  } catch (const std::ios::failure&) {
+    throw failure();
   }
-  return std::move(*corpus);
+  return usable(map(file, key, vocabulary), path, text, max_length);
 }
 
 }  // namespace lockstep::nmt

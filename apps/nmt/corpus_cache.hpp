@@ -15,4 +15,9 @@ namespace lockstep::nmt {
 Corpus cached_corpus(const std::filesystem::path& cache, const text::ParallelText& text,
                      const Vocabulary& vocabulary, std::size_t max_length);
 
+/// The same with no cache. The tokens are in a temporary file without a name, which no way of
+/// ending the process leaves behind.
+Corpus temporary_corpus(const text::ParallelText& text, const Vocabulary& vocabulary,
+                        std::size_t max_length);
+
 }  // namespace lockstep::nmt

@@ -25,6 +25,7 @@ int translate(Arguments arguments);
 int score(Arguments arguments);
 int average(Arguments arguments);
 int inspect(Arguments arguments);
+int verify(Arguments arguments);
 int report(Arguments arguments);
 int doctor(Arguments arguments);
 

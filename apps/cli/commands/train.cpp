@@ -30,9 +30,8 @@ void advise_once(const TrainFlags& options, const TrainInputs& inputs,
 }
 
 TrainingResult run(const TrainFlags& options, const TrainInputs& inputs, StopSignals& signals) {
-  nmt::CorpusBatches batches(inputs.corpora, *options.max_tokens, *options.seed);
-  TrainerOptions plan = trainer_options(options, batches, inputs.model.config.width);
-  plan.settings.merge(inputs.fingerprints());
+  nmt::CorpusBatches batches = inputs.batches(options);
+  TrainerOptions plan = inputs.plan(options, batches);
   std::optional<nmt::CorpusBatches> validation;
   if (inputs.validation) {
     plan.validation = &validation.emplace(std::span(&inputs.validation->tokens, 1),
@@ -43,10 +42,8 @@ TrainingResult run(const TrainFlags& options, const TrainInputs& inputs, StopSig
   Profiler profiler(/*times_gpus=*/*options.profile);
   CoordinatorOptions pool = coordinator_options(options);
   if (*options.profile || *options.sync != "async") pool.profiler = &profiler;
-  const nmt::ModelConfig& config = inputs.model.config;
-  Coordinator replicas({nmt::model_name, config.to_json(), config.identity()}, pool);
+  Coordinator replicas = inputs.start_replicas(pool);
   advise_once(options, inputs, replicas);
-  if (!inputs.model.weights.empty()) replicas.set_model_state(inputs.model.weights);
 
   watch::ProgressDisplay progress(*options.log_interval);
   watch::TensorBoard board(inputs.run.path() / "tensorboard");
@@ -88,7 +85,7 @@ int train(Arguments arguments) {
   check_together(options);
   replica_program();  // If it is missing, that should show before the text is read.
   StopSignals signals;
-  const TrainInputs inputs = TrainInputs::load(options);
+  const TrainInputs inputs = TrainInputs::load(options, Access::write);
   note_caveats(options);
   if (inputs.validation && *options.valid_beam > 0) {
     const auto& [sources, references] = inputs.validation->text;

@@ -68,7 +68,8 @@ void require_nothing_lost(const TrainFlags& options, const fs::path& out) {
 
 }  // namespace
 
-RunDirectory::RunDirectory(const TrainFlags& options) try : path_(*options.out) {
+RunDirectory::RunDirectory(const TrainFlags& options, Access access) try : path_(*options.out) {
+  if (access == Access::read) return;
   require_directory(path_);
   require_nothing_lost(options, path_);
   lock();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
@@ -8,13 +9,16 @@
 
 namespace lockstep::cli {
 
-/// The directory of `lockstep train --out`, which this process has to itself while the object
+/// Whether a process trains into a run's directory, or must leave it as it is.
+enum class Access : std::uint8_t { write, read };
+
+/// The directory of `lockstep train --out`. A process that writes has it to itself while the object
 /// lives.
 class RunDirectory {
  public:
-  /// Creates it if need be. Throws `UsageError` if it cannot be a run's, if another run is using
-  /// it, or if this run would replace a file of the user's.
-  explicit RunDirectory(const TrainFlags& options);
+  /// To write, it creates the directory if need be. It then throws `UsageError` if that cannot be a
+  /// run's, if another run is using it, or if this run would replace a file of the user's.
+  RunDirectory(const TrainFlags& options, Access access);
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 

@@ -25,9 +25,7 @@ StopSignals::StopSignals() { handle_with(on_signal); }
 
 StopSignals::~StopSignals() { handle_with(SIG_DFL); }
 
-void StopSignals::on_replicas_started(const std::vector<ReplicaInfo>& /*replicas*/) {
-  training = true;
-}
+void StopSignals::defer() { training = true; }
 
 bool StopSignals::wants_to_stop() { return received != 0; }
 

@@ -13,8 +13,10 @@ class StopSignals final : public Callback {
   StopSignals& operator=(const StopSignals&) = delete;
   ~StopSignals() override;
 
-  /// Until then there is nothing to save, and the first signal exits too.
-  void on_replicas_started(const std::vector<ReplicaInfo>& replicas) override;
+  /// Until one of these there is nothing to save or to tidy up, and the first signal exits too.
+  static void defer();
+  void on_replicas_started(const std::vector<ReplicaInfo>& /*replicas*/) override { defer(); }
+
   bool wants_to_stop() override;
   [[nodiscard]] std::string name() const override { return "stop signals"; }
 

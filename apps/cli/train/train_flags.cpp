@@ -32,18 +32,7 @@ void check_out(const TrainFlags& o) {
 }
 
 void check_data(const TrainFlags& o) {
-  const std::size_t corpora = o.sources->size() + o.tables->size();
-  if (corpora == 0) throw o.flags.misuse("--source is required, or --tsv");
-  refuse_if(o.sources->size() != o.targets->size(),
-            fmt::format("each --source needs one --target, but they name {} and {} files",
-                        o.sources->size(), o.targets->size()));
-  refuse_if(!o.weights->empty() && o.weights->size() != corpora,
-            fmt::format("--weights needs one number for each of the {} corpora, not {}", corpora,
-                        o.weights->size()));
-  refuse_if(o.valid_source.given() != o.valid_target.given(),
-            "--valid-source and --valid-target must be given together");
-  refuse_if(o.valid_source.given() && o.valid_table.given(),
-            "--valid-tsv and --valid-source exclude each other");
+  check_corpora(o);
   // A config's may be left over from corpora that the command line has replaced.
   refuse_if((o.table_fields.typed() || o.table_header.typed() || o.table_quoted.typed()) &&
                 o.tables->empty() && !o.valid_table.given(),
@@ -85,6 +74,21 @@ void check_training(const TrainFlags& o) {
 }
 
 }  // namespace
+
+void check_corpora(const TrainFlags& o) {
+  const std::size_t corpora = o.sources->size() + o.tables->size();
+  if (corpora == 0) throw o.flags.misuse("--source is required, or --tsv");
+  refuse_if(o.sources->size() != o.targets->size(),
+            fmt::format("each --source needs one --target, but they name {} and {} files",
+                        o.sources->size(), o.targets->size()));
+  refuse_if(!o.weights->empty() && o.weights->size() != corpora,
+            fmt::format("--weights needs one number for each of the {} corpora, not {}", corpora,
+                        o.weights->size()));
+  refuse_if(o.valid_source.given() != o.valid_target.given(),
+            "--valid-source and --valid-target must be given together");
+  refuse_if(o.valid_source.given() && o.valid_table.given(),
+            "--valid-tsv and --valid-source exclude each other");
+}
 
 void check_together(const TrainFlags& o) {
   check_out(o);

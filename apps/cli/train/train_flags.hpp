@@ -236,5 +236,7 @@ class TrainFlags {
 
 /// Throws `UsageError` for flags that make no sense together.
 void check_together(const TrainFlags& o);
+/// The part of that which makes sure that the files come in whole corpora.
+void check_corpora(const TrainFlags& o);
 
 }  // namespace lockstep::cli

@@ -13,8 +13,6 @@
 namespace lockstep::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
 text::ParallelText read_text(const TrainFlags& options, const Words& paths,
                              const text::ParallelText::Visit& visit = {}) {
   text::ParallelText text(paths, *options.encoding,
@@ -48,29 +46,35 @@ std::optional<text::ParallelText> read_held_out(const TrainFlags& options) {
 
 }  // namespace
 
-TrainInputs TrainInputs::load(const TrainFlags& options) {
+TrainInputs TrainInputs::load(const TrainFlags& options, Access access) {
   TagCounts tags;
   const std::vector<text::ParallelText> corpora = read_corpora(options, tags);
   const std::optional<text::ParallelText> held_out = read_held_out(options);
 
-  TrainInputs inputs{RunDirectory(options), starting_model(options, corpora, tags)};
-  const fs::path cache = inputs.run.path() / "cache";
+  TrainInputs inputs{RunDirectory(options, access), starting_model(options, corpora, tags)};
   const nmt::Vocabulary& vocabulary = inputs.model.vocabulary;
-  const DataSummary summary(options, vocabulary);
+  const auto tokens_of = [&](const text::ParallelText& text, const std::string& name, int limit) {
+    if (access == Access::read) return nmt::temporary_corpus(text, vocabulary, limit);
+    return nmt::cached_corpus(inputs.run.path() / "cache" / name, text, vocabulary, limit);
+  };
+  std::optional<DataSummary> summary;
+  if (access == Access::write) summary.emplace(options, vocabulary);
+
   const int max_length = std::min(*options.max_tokens, nmt::max_positions);
   for (std::size_t i = 0; i < corpora.size(); ++i) {
     const std::string name = i == 0 ? "train.tokens" : fmt::format("train-{}.tokens", i + 1);
-    inputs.corpora.push_back({nmt::cached_corpus(cache / name, corpora[i], vocabulary, max_length),
+    inputs.corpora.push_back({tokens_of(corpora[i], name, max_length),
                               options.weights->empty() ? 1 : options.weights->at(i)});
   }
-  summary.training(corpora, inputs.corpora, max_length);
-  summary.tags(tags, corpora);
+  if (summary) {
+    summary->training(corpora, inputs.corpora, max_length);
+    summary->tags(tags, corpora);
+  }
   if (held_out) {
     // A sentence over --max-tokens is still validated on, in a batch of its own.
-    inputs.validation = {
-        {nmt::cached_corpus(cache / "valid.tokens", *held_out, vocabulary, nmt::max_positions)},
-        held_out->sample(held_out->size())};
-    summary.validation(*held_out, inputs.validation->tokens.corpus);
+    inputs.validation = {{tokens_of(*held_out, "valid.tokens", nmt::max_positions)},
+                         held_out->sample(held_out->size())};
+    if (summary) summary->validation(*held_out, inputs.validation->tokens.corpus);
   }
   return inputs;
 }
@@ -88,6 +92,22 @@ Properties TrainInputs::fingerprints() const {
   if (validation) add("validation", validation->tokens);
   if (!model.weights.empty()) all["initial_weights.hash"] = fingerprint(model.weights);
   return all;
+}
+
+nmt::CorpusBatches TrainInputs::batches(const TrainFlags& options) const {
+  return {corpora, static_cast<std::size_t>(*options.max_tokens), *options.seed};
+}
+
+TrainerOptions TrainInputs::plan(const TrainFlags& options, DataSource& data) const {
+  TrainerOptions all = trainer_options(options, data, model.config.width);
+  all.settings.merge(fingerprints());
+  return all;
+}
+
+Coordinator TrainInputs::start_replicas(const CoordinatorOptions& pool) const {
+  Coordinator replicas({nmt::model_name, model.config.to_json(), model.config.identity()}, pool);
+  if (!model.weights.empty()) replicas.set_model_state(model.weights);
+  return replicas;
 }
 
 }  // namespace lockstep::cli

@@ -19,11 +19,18 @@ struct TrainInputs {
     std::array<text::Document, 2> text;
   };
 
-  /// Takes the run directory, and tokenizes the text into it. Throws `UsageError` for bad input.
-  static TrainInputs load(const TrainFlags& options);
+  /// To write, it takes the run directory, tokenizes the text into it, and prints a summary. To
+  /// read, it needs a run with a checkpoint, and does not trust that run's tokens. Throws
+  /// `UsageError` for bad input.
+  static TrainInputs load(const TrainFlags& options, Access access);
 
   /// What a run must have again to resume.
   [[nodiscard]] Properties fingerprints() const;
+
+  /// These three are what a `Trainer` takes. The plan lacks the validation data and the callbacks.
+  [[nodiscard]] nmt::CorpusBatches batches(const TrainFlags& options) const;
+  [[nodiscard]] TrainerOptions plan(const TrainFlags& options, DataSource& data) const;
+  [[nodiscard]] Coordinator start_replicas(const CoordinatorOptions& pool) const;
 
   RunDirectory run;
   nmt::TrainedModel model;  ///< It has weights only under `--init-from`.

@@ -1,0 +1,157 @@
+#include "lockstep/verify.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <sstream>
+
+#include "apps/cli/commands/commands.hpp"
+#include "apps/cli/commands/stored.hpp"
+#include "apps/cli/train/stop_signals.hpp"
+#include "apps/cli/train/stored_training.hpp"
+#include "apps/text/printable.hpp"
+#include "apps/watch/progress_display.hpp"
+
+namespace lockstep::cli {
+namespace {
+
+constexpr int exit_mismatch = 1;
+
+struct VerifyFlags {
+  Flags flags{
+      "verify",
+      "Train again between a run's checkpoints, and compare the weights and the optimizer's\n"
+      "state. It exits with 0 if they match, 1 if they differ, and 2 if it cannot tell.",
+      "RUN [OPTION...]"};
+  const Words& runs = flags.operands("a run");
+  Flag<std::string> from = flags.text(
+      "from", "N", "",
+      "Start at the checkpoint of this update, or 0 for the seed; by default at the oldest");
+  Flag<std::string> to =
+      flags.text("to", "N", "", "End at the checkpoint of this update; by default at the newest");
+  MachineFlags machine{
+      flags.section("Machine (the run's own values are the defaults where its bits need them)")};
+  MovedInputs moved{flags.section("Moved input")};
+};
+
+/// It takes a checkpoint's name too.
+std::optional<std::int64_t> update_from(const Flag<std::string>& flag) {
+  if (!flag.given()) return std::nullopt;
+  constexpr std::string_view prefix = "update-";
+  const char* begin = flag->data() + (flag->starts_with(prefix) ? prefix.size() : 0);
+  const char* end = flag->data() + flag->size();
+  std::int64_t update = -1;
+  if (std::from_chars(begin, end, update).ptr == end && update >= 0) return update;
+  throw UsageError(fmt::format("--{} must be the number of an update, such as 1000, not '{}'",
+                               flag.name(), *flag));
+}
+
+std::filesystem::path the_run(const VerifyFlags& chosen) {
+  const std::string& path = chosen.runs.front();
+  if (chosen.runs.size() > 1)
+    throw chosen.flags.misuse(fmt::format("unexpected argument '{}'", chosen.runs[1]));
+  if (kind_of(path) == Stored::run) return path;
+  throw UsageError(
+      path + " is not a run; give the directory that train had as --out, and a checkpoint as --to");
+}
+
+/// A run's own machine flags may not suit this machine, so only those that its bits need are kept.
+CoordinatorOptions replay_pool(const TrainFlags& stored, const MachineFlags& machine,
+                               Properties platform) {
+  CoordinatorOptions pool = coordinator_options(stored);
+  machine.apply(pool);
+  const auto keep = [&](const Flag<int>& flag, int& option) {
+    const std::string& value = platform[flag.name()];
+    if (!flag.typed()) std::from_chars(value.data(), value.data() + value.size(), option);
+  };
+  if (platform["hardware"].starts_with("CPU") && !machine.devices.typed()) pool.devices = "cpu";
+  keep(machine.replicas, pool.replicas);  // It is recorded only if it matters.
+  if (platform["portable"] != "true") keep(machine.threads, pool.threads);
+  return pool;
+}
+
+/// The display of `train`, without its words on resuming.
+class ReplayProgress final : public Callback {
+ public:
+  explicit ReplayProgress(std::int64_t interval) : display_(interval) {}
+
+  void on_replicas_started(const std::vector<ReplicaInfo>& replicas) override {
+    display_.on_replicas_started(replicas);
+  }
+  void on_recovery(const RecoveryReport& report) override { display_.on_recovery(report); }
+  void on_update(const UpdateReport& report) override { display_.on_update(report); }
+  void on_shut_down() override { display_.on_shut_down(); }
+
+ private:
+  watch::ProgressDisplay display_;
+};
+
+std::optional<Mismatch> replay(Verifier& verifier, const TrainFlags& stored,
+                               const TrainInputs& inputs, const CoordinatorOptions& pool,
+                               std::vector<Callback*> callbacks) {
+  nmt::CorpusBatches batches = inputs.batches(stored);
+  // No flag lets a validation change the weights, so the replay has none.
+  TrainerOptions plan = inputs.plan(stored, batches);
+  plan.callbacks = std::move(callbacks);
+  Coordinator replicas = inputs.start_replicas(pool);
+  StopSignals::defer();  // From here on there is a temporary directory to remove.
+  return verifier.run(replicas, batches, std::move(plan));
+}
+
+int report_mismatch(const Mismatch& mismatch, std::int64_t from, bool is_first) {
+  fmt::print("{}\n", text::printable((std::ostringstream() << mismatch).str()));
+  if (is_first && from > 0) {
+    std::fflush(stdout);
+    fmt::print(stderr,
+               "note: the fault may also be in the checkpoint of update {}, which the replay "
+               "trusted; an earlier --from checks that too\n",
+               from);
+  }
+  return exit_mismatch;
+}
+
+}  // namespace
+
+int verify(Arguments arguments) {
+  VerifyFlags chosen;
+  if (!chosen.flags.parse(arguments)) return 0;
+  const std::filesystem::path run = the_run(chosen);
+  replica_program();  // If it is missing, that should show before the text is read.
+  StopSignals signals;
+
+  std::optional<ReplayProgress> progress;
+  int matches = 0;
+  const auto on_match = [&](const CheckpointReport& checkpoint) {
+    progress->on_shut_down();  // It ends the bar's line.
+    fmt::print("{} matches\n", text::printable(checkpoint.path.string()));
+    std::fflush(stdout);
+    ++matches;
+  };
+  Verifier verifier(run, {update_from(chosen.from), update_from(chosen.to), on_match});
+  const std::string span = fmt::format(
+      "from {} to update {}",
+      verifier.from() == 0 ? "the seed" : fmt::format("update {}", verifier.from()), verifier.to());
+
+  const std::unique_ptr<const TrainFlags> stored = stored_flags(run, chosen.moved);
+  const TrainInputs inputs = TrainInputs::load(*stored, Access::read);
+  require_same_inputs(*stored, inputs, verifier.section("settings"));
+  const CoordinatorOptions pool =
+      replay_pool(*stored, chosen.machine, verifier.section("platform"));
+  progress.emplace(*stored->log_interval);
+
+  fmt::print(stderr, "replaying {}\n", span);
+  try {
+    const std::optional<Mismatch> mismatch = retry_start_up(*stored->max_restarts, [&] {
+      return replay(verifier, *stored, inputs, pool, {&signals, &*progress});
+    });
+    if (mismatch) return report_mismatch(*mismatch, verifier.from(), matches == 0);
+  } catch (const Error&) {
+    if (!signals.wants_to_stop()) throw;
+    fmt::print(stderr, "stopped before update {} was verified\n", verifier.to());
+    return StopSignals::exit_code();
+  }
+  fmt::print("verified {}\n", span);
+  return 0;
+}
+
+}  // namespace lockstep::cli
