@@ -92,7 +92,7 @@ def test_a_run_matches_on_another_count_and_stays_as_it_is(run, scratch):
         path.chmod(0o555)
     before = tree(run)
     try:
-        output = lockstep("verify", run, "--replicas", 2, "--threads", 2)[0]
+        output = lockstep("verify", run, "--replicas", 2, "--threads", 2, "--cpu-isa", "scalar")[0]
         assert tree(run) == before
     finally:
         for path in [run, *run.rglob("*")]:
