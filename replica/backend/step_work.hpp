@@ -28,7 +28,7 @@ struct StepWork {
       return array != nullptr ? array + place.packed * block_size : nullptr;
     };
     return {arrays.weights + place.flat * block_size,
-            packed(arrays.gradient),
+            arrays.gradient != nullptr ? arrays.gradient + place.flat * block_size : nullptr,
             packed(arrays.first_moment),
             packed(arrays.second_moment),
             packed(arrays.third_moment),

@@ -54,10 +54,7 @@ class Trial {
     for (const Bucket& bucket : buckets) summation_->offer(bucket);
     for (const Bucket& bucket : buckets) summation_->reduce(bucket, nullptr);
     workspace_.communicator.wait();  // The sums are on exchange streams, and the copies are not.
-    for (const Bucket& bucket : buckets) {
-      workspace_.device.copy(sum_ + bucket.owned.begin, summation_->total() + bucket.packed_offset,
-                             bucket.owned.size() * sizeof(float));
-    }
+    workspace_.copy_shards(sum_, summation_->total());
   }
 
   void gather() {

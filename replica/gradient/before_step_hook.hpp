@@ -19,8 +19,8 @@ class BeforeStepHook {
 
   BeforeStepHook(const Workspace& workspace, decltype(Extensions::before_step) hook);
 
-  /// A collective. `packed` is this rank's shards, and `shown` says which parameters the hook sees.
-  [[nodiscard]] Result run(const float* packed, const std::vector<bool>& shown, double scale);
+  /// A collective. `total` has this rank's shards, and `shown` says which parameters the hook sees.
+  [[nodiscard]] Result run(const float* total, const std::vector<bool>& shown, double scale);
 
  private:
   const Workspace& workspace_;

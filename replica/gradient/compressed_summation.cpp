@@ -1,3 +1,4 @@
+#include "replica/gradient/earlier_total.hpp"
 #include "replica/gradient/summation.hpp"
 
 namespace lockstep::replica {
@@ -10,10 +11,12 @@ class CompressedSummation final : public Summation {
         codec_(codec),
         gradient_(workspace.device.allocate_array<float>(workspace.layout.elements)),
         send_buffer_(workspace, codec),
-        total_(workspace.allocate_packed()) {}
+        earlier_(workspace) {}
+
+  void reserve(std::size_t /*batches*/) override { earlier_.reserve(); }
 
   void begin_step(Range batches) override {
-    continues_ = batches.begin > 0;
+    earlier_.begin_step(batches, gradient_.get());
     workspace_.device.zero(gradient_.get(), workspace_.flat_bytes());
   }
 
@@ -28,22 +31,21 @@ class CompressedSummation final : public Summation {
     auto [stream, parts] = send_buffer_.collect_shard(bucket);
     if (bucket.owned.empty()) return;
 
-    float* shard = total_.get() + bucket.packed_offset;
+    float* shard = gradient_.get() + bucket.owned.begin;
     for (Operand& part : parts) part.weight = 1 / codec_.scale;
-    if (continues_) parts.push_back({shard});
+    if (const float* earlier = earlier_.of(bucket)) parts.push_back({earlier});
     workspace_.device.blend({parts, {shard}, bucket.owned.size()}, stream);
     workspace_.device.sum({{{shard, 0}}, shard, bucket.owned.size(), block_norms}, stream);
   }
 
-  [[nodiscard]] const float* total() const override { return total_.get(); }
+  [[nodiscard]] const float* total() const override { return gradient_.get(); }
 
  private:
   const Workspace& workspace_;
   Codec codec_;
   DeviceArray<float> gradient_;  ///< Of all this rank's batches in the step.
   SendBuffer send_buffer_;
-  DeviceArray<float> total_;
-  bool continues_ = false;  ///< Whether the total holds an earlier step.
+  EarlierTotal earlier_;
 };
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include "replica/gradient/earlier_total.hpp"
 #include "replica/gradient/summation.hpp"
 
 namespace lockstep::replica {
@@ -8,10 +9,12 @@ class FastSummation final : public Summation {
   explicit FastSummation(const Workspace& workspace)
       : workspace_(workspace),
         gradient_(workspace.communicator.add_exchange_buffer(workspace.layout.elements)),
-        total_(workspace.allocate_packed()) {}
+        earlier_(workspace) {}
+
+  void reserve(std::size_t /*batches*/) override { earlier_.reserve(); }
 
   void begin_step(Range batches) override {
-    continues_ = batches.begin > 0;
+    earlier_.begin_step(batches, gradient_);
     workspace_.device.zero(gradient_, workspace_.flat_bytes());
   }
 
@@ -23,21 +26,20 @@ class FastSummation final : public Summation {
     auto [stream, parts] = workspace_.communicator.reduce_scatter(bucket.shards);
     if (bucket.owned.empty()) return;
 
-    TreeSum sum{.output = total_.get() + bucket.packed_offset,
+    TreeSum sum{.output = gradient_ + bucket.owned.begin,
                 .count = bucket.owned.size(),
                 .block_norms = block_norms};
-    if (continues_) parts.push_back(sum.output);
+    if (const float* earlier = earlier_.of(bucket)) parts.push_back(earlier);
     for (const float* part : parts) sum.terms.push_back({part, sum.terms.empty() ? 0 : 1});
     workspace_.device.sum(sum, stream);
   }
 
-  [[nodiscard]] const float* total() const override { return total_.get(); }
+  [[nodiscard]] const float* total() const override { return gradient_; }
 
  private:
   const Workspace& workspace_;
   float* gradient_;  ///< Of all this rank's batches in the step.
-  DeviceArray<float> total_;
-  bool continues_ = false;  ///< Whether the total holds an earlier step.
+  EarlierTotal earlier_;
 };
 
 }  // namespace

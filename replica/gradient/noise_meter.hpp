@@ -34,7 +34,7 @@ class NoiseMeter {
   void end_step(double loss_scale);
 
   /// This rank's part of the update's norms. An update of one batch is paired with the one before,
-  /// if that was of one batch too. `total` is this rank's shards of the sum.
+  /// if that was of one batch too. `total` has this rank's shards of the sum.
   [[nodiscard]] NormShares finish(const float* total, std::size_t batches, std::int64_t sample_size,
                                   double loss_scale);
 

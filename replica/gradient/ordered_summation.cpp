@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <optional>
 #include <vector>
 
@@ -17,12 +18,14 @@ class OrderedSummation final : public Summation {
   /// eight are one. Past a few thousand, to try each count would take too long.
   void reserve(std::size_t batches) override {
     constexpr std::size_t most_tried = 4096;
+    make_held(1);  // For `hold_total`.
     for (std::size_t count = batches; count > 0; count = std::min(count - 1, most_tried)) {
       make_room(ReductionPlan({0, count}, workspace_.communicator.size()));
     }
   }
 
   void begin_step(Range batches) override {
+    if (std::has_single_bit(batches.begin)) hold_total();
     make_room(plan_.emplace(batches, workspace_.communicator.size()));
     stack_ = {};
     joins_ = 0;
@@ -53,12 +56,14 @@ class OrderedSummation final : public Summation {
 
     const auto held = [&](std::size_t i) { return held_[i].get() + bucket.packed_offset; };
     for (const OwnerSum& planned : plan_->sums) {
-      TreeSum sum{.output = held(planned.output), .count = bucket.owned.size()};
+      const bool is_total = planned.output == plan_->total();
+      TreeSum sum{.output = is_total ? buffers_.front() + bucket.owned.begin : held(planned.output),
+                  .count = bucket.owned.size()};
       for (const auto& [is_held, index, adds] : planned.operands) {
         sum.terms.push_back({is_held ? held(index) : pieces[index], adds});
         if (!is_held) probe_piece(sum, bucket, plan_->pieces[index].batches);
       }
-      if (planned.output == plan_->total()) {
+      if (is_total) {
         sum.block_norms = block_norms;
         if (meter_ != nullptr) meter_->probe_total(sum, bucket.owned.begin);
       }
@@ -66,7 +71,7 @@ class OrderedSummation final : public Summation {
     }
   }
 
-  [[nodiscard]] const float* total() const override { return held_[plan_->total()].get(); }
+  [[nodiscard]] const float* total() const override { return buffers_.front(); }
 
  private:
   void make_room(const ReductionPlan& plan) {
@@ -74,12 +79,23 @@ class OrderedSummation final : public Summation {
     while (buffers_.size() < plan.exchange_buffers) {
       buffers_.push_back(communicator.add_exchange_buffer(workspace_.layout.elements));
     }
-    while (held_.size() <= plan.total()) held_.push_back(workspace_.allocate_packed());
+    make_held(plan.total());
     const std::size_t foreign =
         plan.pieces.size() - std::ranges::count(plan.pieces, communicator.rank(), &Piece::rank);
     communicator.reserve_inbox(foreign * workspace_.sharding.longest_shard);
     if (meter_ == nullptr) return;
     meter_->make_room(plan.shares[communicator.rank()].size(), plan.pieces.size());
+  }
+
+  void make_held(std::size_t count) {
+    while (held_.size() < count) held_.push_back(workspace_.allocate_packed());
+  }
+
+  /// If the earlier steps make one whole subtree, the total is the only copy of its sum, and the
+  /// next batch would write over it.
+  void hold_total() {
+    make_held(1);
+    workspace_.pack(held_.front().get(), total());
   }
 
   /// Joins the subtrees that the batch has made whole.

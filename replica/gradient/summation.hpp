@@ -35,7 +35,8 @@ class Summation {
   /// `total`, and the squared norms of that shard's blocks in `block_norms`.
   virtual void reduce(const Bucket& bucket, double* block_norms) = 0;
 
-  /// This rank's shards of the sum so far, packed.
+  /// The sum so far, in this rank's shards of a flat array. That is an array of `begin_batch`: no
+  /// other rank reads those shards of it, so the sum needs no memory of its own.
   [[nodiscard]] virtual const float* total() const = 0;
 };
 

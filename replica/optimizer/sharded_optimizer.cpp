@@ -70,7 +70,7 @@ void ShardedOptimizer::step_custom(const Launch& launch, const CustomOptimizer& 
     workspace_.for_each_owned(workspace_.layout.unpadded(parameter),
                               [&](Range mine, std::size_t packed) {
                                 slice.weights = weights + mine.begin;
-                                slice.gradient = gradient + packed;
+                                slice.gradient = gradient + mine.begin;
                                 for (std::size_t i = 0; i < slice.state.size(); ++i)
                                   slice.state[i] = moment(i, packed);
                                 slice.count = mine.size();

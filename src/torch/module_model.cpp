@@ -65,6 +65,7 @@ class ModuleModel final : public Model {
 
   void bind(const ModelMemory& device) override {
     module_.bind(device);
+    gradient_views_.resize(module_.parameters().size());
     for (std::size_t i = 0; i < module_.parameters().size(); ++i) {
       autograd::impl::set_post_acc_grad_hooks(
           parameter(i), std::make_unique<GradientHook>([this, i] { on_gradient(i); }));
@@ -84,7 +85,10 @@ class ModuleModel final : public Model {
       await_in_pass = [&](std::span<const at::Tensor> tensors) {
         if (!tensors.empty()) pass.await_weights(module_.last_index_of(tensors));
       };
-      const auto after_pass = c10::make_scope_exit([] { await_in_pass = nullptr; });
+      const auto after_pass = c10::make_scope_exit([this] {
+        await_in_pass = nullptr;
+        withdraw_gradients();
+      });
       const Loss loss = loss_on(batch, pass, true);
       // Or a frozen parameter would hold its bucket back until the pass is over.
       for (std::size_t i = 0; i < used_.size(); ++i) {
@@ -137,9 +141,16 @@ class ModuleModel final : public Model {
   }
 
   /// A batch often has the same memory as the one before, and a new view is not free.
-  void point_gradient_at(std::size_t i, const float* memory) const {
-    at::Tensor& gradient = parameter(i).mutable_grad();
-    if (!lies_at(gradient, memory)) gradient = shaped_like(i, memory);
+  void point_gradient_at(std::size_t i, const float* memory) {
+    at::Tensor& view = gradient_views_[i];
+    parameter(i).mutable_grad() = lies_at(view, memory) ? std::move(view) : shaped_like(i, memory);
+  }
+
+  /// Until the update, that memory holds the sum, which an evaluation must not be able to change.
+  void withdraw_gradients() {
+    for (std::size_t i = 0; i < gradient_views_.size(); ++i) {
+      gradient_views_[i] = std::exchange(parameter(i).mutable_grad(), at::Tensor());
+    }
   }
 
   static bool lies_at(const at::Tensor& gradient, const float* memory) {
@@ -237,6 +248,7 @@ class ModuleModel final : public Model {
   WarnOnce warn_once_;
   Gradients* gradients_ = nullptr;  ///< Those of the batch under way.
   std::vector<bool> used_;
+  std::vector<at::Tensor> gradient_views_;  ///< Between passes.
 };
 
 void configure(const ModelContext& context) {

@@ -90,7 +90,10 @@ TEST_P(AnyReplicaCount, GivesTheSameBitsHoweverAnUpdateIsSplitIntoSteps) {
     replicas.update();
     return replicas.model_state();
   };
-  EXPECT_TRUE(state_after(GetParam(), {3, 0, 1, 7, 2}) == state_after({}, {13}));
+  const TensorMap in_one_step = state_after({}, {13});
+  EXPECT_TRUE(state_after(GetParam(), {3, 0, 1, 7, 2}) == in_one_step);
+  // Each of these steps continues a sum that is one whole subtree.
+  EXPECT_TRUE(state_after(GetParam(), {1, 1, 2, 4, 5}) == in_one_step);
 }
 
 TEST_P(AnyReplicaCount, GivesBatchesOf10And1000TheGradientOfTheirUnion) {

@@ -32,6 +32,7 @@ struct Net : nn::Module {
       zero_grad();
       second->weight.set_data(second->weight.detach().clone());
     }
+    if (has("tidy")) zero_grad(/*set_to_none=*/false);
     if (has("greedy")) at::empty(std::int64_t{1} << 50, batch.at("x").options());
     if (has("clamping")) second->weight.detach().clamp_(-1, 1);
     at::Tensor hidden = first(batch.at("x")).tanh();
@@ -225,6 +226,17 @@ TEST(Torch, KeepsBatchNormStatisticsAsOneProcessDoes) {
 
 TEST(Torch, MendsParametersAndGradientsThatWereMoved) {
   expect_agreement(recipes().front(), "meddling", {.devices = "cpu", .replicas = 2}, {5, 6, 7});
+}
+
+TEST(Torch, KeepsAPendingGradientOutOfAnEvaluationsReach) {
+  const auto state_after = [](const char* config) {
+    Coordinator replicas({"net", config}, {.devices = "cpu", .replicas = 1});
+    replicas.step(packed(make_batches(0, {4})));
+    replicas.evaluate(packed(make_batches(1, {4})));
+    replicas.update();
+    return replicas.model_state();
+  };
+  EXPECT_TRUE(state_after("tidy") == state_after(""));
 }
 
 class TorchOnPool : public OnPool {};

@@ -106,6 +106,10 @@ TEST_F(CudaBackend, AllocatesNothingAfterStartUp) {
       replicas.step(batches(count, count));
       replicas.update();
     }
+    if (!std::holds_alternative<Asynchronous>(options.sync)) {
+      for (const int first : {0, 2}) replicas.step(batches(first, 2));
+      replicas.update();
+    }
     replicas.evaluate(batches(0, 2));
     replicas.save_checkpoint();
     return events("allocate").size();
