@@ -61,7 +61,7 @@ void Checkpointer::resume_from(CheckpointStore::Newest saved) {
   const ResumeReport report{saved.path, snapshot_state_.update,
                             platform_change(*checkpoint, *snapshot_), saved.damage};
   const bool timings_hold = same_platform(*checkpoint, *snapshot_);
-  snapshot_ = checkpoint;
+  replace_snapshot(checkpoint);
   rewind();
   run_.batch_sizes.resume(*checkpoint, report.update, timings_hold);
   run_.report(report);
@@ -74,9 +74,13 @@ void Checkpointer::take_snapshot() {
   Checkpoint checkpoint = run_.replicas.save_checkpoint();
   require_finite(run_.state.update, checkpoint, run_.replicas.options());
   run_.save(checkpoint);
-  snapshot_ = std::make_shared<const Checkpoint>(std::move(checkpoint));
+  replace_snapshot(std::make_shared<const Checkpoint>(std::move(checkpoint)));
   snapshot_state_ = run_.state;
   taken_ = Clock::now();
+}
+
+void Checkpointer::replace_snapshot(std::shared_ptr<const Checkpoint> snapshot) {
+  snapshot_ = std::move(snapshot);
   ::malloc_trim(0);  // Or the heap would keep the old one's pages.
 }
 

@@ -41,6 +41,7 @@ class Checkpointer {
 
   void warm_start(const WarmStart& from);
   void resume_from(CheckpointStore::Newest saved);
+  void replace_snapshot(std::shared_ptr<const Checkpoint> snapshot);
   void write_snapshot();
 
   Run& run_;
