@@ -91,9 +91,22 @@ else()
   target_sources(lockstep_transformer PRIVATE transformer/kernels/no_cuda/no_cuda.cpp)
 endif()
 
+# For a program that calls load_gpu_libraries, and so need not be linked to them.
+add_library(lockstep_gpu_libraries OBJECT replica/gpu_libraries.cpp)
+target_include_directories(lockstep_gpu_libraries PRIVATE "${PROJECT_SOURCE_DIR}")
+target_link_libraries(lockstep_gpu_libraries PRIVATE lockstep::lockstep ${CMAKE_DL_LIBS})
+target_link_options(lockstep_gpu_libraries INTERFACE LINKER:--as-needed)
+target_compile_definitions(lockstep_gpu_libraries
+  PRIVATE LOCKSTEP_CUBLASLT_NAME="libcublasLt.so.${CUDAToolkit_VERSION_MAJOR}")
+if(LOCKSTEP_HAS_CUDA)
+  target_sources(lockstep_gpu_libraries PRIVATE replica/cublas_forwarders.cpp)
+  target_link_libraries(lockstep_gpu_libraries PRIVATE CUDA::cudart)
+endif()
+
 add_executable(lockstep_replica_program replica/main.cpp)
-set_target_properties(lockstep_replica_program PROPERTIES OUTPUT_NAME lockstep-replica)
-target_link_libraries(lockstep_replica_program PRIVATE lockstep_transformer)
+set_target_properties(lockstep_replica_program PROPERTIES
+  OUTPUT_NAME lockstep-replica LOADS_LIBTORCH_CUDA_ITSELF ON)
+target_link_libraries(lockstep_replica_program PRIVATE lockstep_gpu_libraries lockstep_transformer)
 
 add_executable(lockstep_program)
 add_dependencies(lockstep_program lockstep_replica_program)
@@ -123,7 +136,9 @@ if(LOCKSTEP_TESTS AND LOCKSTEP_HAS_CUDA)
   target_link_libraries(bare_replica PRIVATE lockstep_replica CUDA::cudart NCCL::nccl)
   add_executable(gpu_update benchmarks/programs/gpu_update.cpp)
   target_link_libraries(gpu_update PRIVATE
-    bare_replica lockstep_transformer lockstep::torch nlohmann_json::nlohmann_json)
+    bare_replica lockstep_gpu_libraries lockstep_transformer lockstep::torch
+    nlohmann_json::nlohmann_json)
+  set_target_properties(gpu_update PROPERTIES LOADS_LIBTORCH_CUDA_ITSELF ON)
   target_compile_options(gpu_update PRIVATE -O0)
   add_dependencies(gpu_update null_cuda)
   install(TARGETS gpu_update COMPONENT gpu_bundle EXCLUDE_FROM_ALL)

@@ -32,7 +32,9 @@ if(LibTorch_FOUND AND NOT TARGET LibTorch::LibTorch)
   target_include_directories(LibTorch::LibTorch INTERFACE
     "${LibTorch_INCLUDE_DIR}" "${LibTorch_INCLUDE_DIR}/torch/csrc/api/include")
   # No symbol is taken from libtorch itself, but loading it is what registers the CUDA operators.
+  # A program that does so at run time sets the property LOADS_LIBTORCH_CUDA_ITSELF.
+  set(libtorch_is_linked "$<NOT:$<BOOL:$<TARGET_PROPERTY:LOADS_LIBTORCH_CUDA_ITSELF>>>")
   target_link_libraries(LibTorch::LibTorch INTERFACE
-    "-Wl,--push-state,--no-as-needed,${LibTorch_torch_LIBRARY},--pop-state"
+    "$<${libtorch_is_linked}:-Wl,--push-state,--no-as-needed,${LibTorch_torch_LIBRARY},--pop-state>"
     "${LibTorch_torch_cpu_LIBRARY}" "${LibTorch_c10_LIBRARY}")
 endif()

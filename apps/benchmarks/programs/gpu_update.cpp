@@ -12,6 +12,7 @@
 #include "apps/benchmarks/programs/bare_replica.hpp"
 #include "apps/benchmarks/programs/null_cuda.hpp"
 #include "apps/nmt/jobs.hpp"
+#include "apps/replica/gpu_libraries.hpp"
 #include "apps/transformer/cached_decoder.hpp"
 #include "apps/transformer/factory.hpp"
 
@@ -171,6 +172,7 @@ int main(int argc, char** argv) try {
   const std::string command = argc == 2 ? argv[1] : "";
   if (command != "count" && command != "profile")
     throw lockstep::UsageError("give count or profile");
+  lockstep::load_gpu_libraries();
   const Input input(json::parse(std::cin));
   std::cout << (command == "count" ? count(input) : profile(input)) << "\n";
 } catch (const std::exception& error) {

@@ -49,6 +49,15 @@ def test_a_killed_coordinator_leaves_nothing_behind_and_keeps_others_out_until_t
     assert not any(scratch.iterdir())
 
 
+def test_a_cpu_replica_does_not_load_the_large_gpu_libraries(corpus, tmp_path):
+    with running(corpus, tmp_path / "run") as process:
+        wait_for(lambda: events(tmp_path / "run", "update"))
+        mapped = Path(f"/proc/{children_of(process.pid)[0]}/maps").read_text()
+    assert "libtorch_cpu" in mapped
+    assert "libtorch_cuda" not in mapped
+    assert "libcublasLt" not in mapped
+
+
 def test_a_run_keeps_its_replica_program_through_an_upgrade(corpus, tmp_path):
     program, replica = (
         shutil.copy(PROGRAM.with_name(name), tmp_path) for name in ["lockstep", "lockstep-replica"]
