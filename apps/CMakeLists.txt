@@ -103,10 +103,11 @@ if(LOCKSTEP_HAS_CUDA)
   target_link_libraries(lockstep_gpu_libraries PRIVATE CUDA::cudart)
 endif()
 
-add_executable(lockstep_replica_program replica/main.cpp)
+add_executable(lockstep_replica_program replica/main.cpp replica/tensor_allocator.cpp)
 set_target_properties(lockstep_replica_program PROPERTIES
   OUTPUT_NAME lockstep-replica LOADS_LIBTORCH_CUDA_ITSELF ON)
-target_link_libraries(lockstep_replica_program PRIVATE lockstep_gpu_libraries lockstep_transformer)
+target_link_libraries(lockstep_replica_program
+  PRIVATE lockstep_gpu_libraries lockstep_transformer lockstep::torch)
 
 add_executable(lockstep_program)
 add_dependencies(lockstep_program lockstep_replica_program)
