@@ -38,7 +38,7 @@ class CachedDecoder final : public nmt::Decoder {
     const at::NoGradGuard no_grad;
     const auto [values, tokens] =
         kernels_->best_classes(pass_.operand(decode(prefixes)), model_.output_layer(),
-                                    std::min<std::int64_t>(count, model_.config().vocabulary));
+                               std::min<std::int64_t>(count, model_.config().vocabulary));
     ++position_;
     // The wait for the second copy covers the first.
     const at::Tensor arriving = values.to(at::kCPU, values.scalar_type(), /*non_blocking=*/true);

@@ -52,7 +52,8 @@ at::Tensor sinusoids(std::int64_t positions, std::int64_t width) {
   at::Tensor table = at::empty({positions, 2 * half}, at::kFloat);
   auto values = table.accessor<float, 2>();
   for (std::int64_t i = 0; i < half; ++i) {
-    const double scale = portable::pow(10'000, static_cast<double>(2 * i) / static_cast<double>(width));
+    const double scale =
+        portable::pow(10'000, static_cast<double>(2 * i) / static_cast<double>(width));
     for (std::int64_t position = 0; position < positions; ++position) {
       const double angle = static_cast<double>(position) / scale;
       values[position][i] = static_cast<float>(portable::sin(angle));

@@ -49,8 +49,8 @@ InputTokens previous_tokens(const at::Tensor& target, const Offsets& offsets) {
 Transformer::Transformer(const nmt::ModelConfig& config, const Kernels* kernels)
     : config_(config),
       kernels_(kernels),
-      embedding_(register_parameter(
-          "embedding", normal_weights({config.vocabulary, config.width}, 1 / std::sqrt(config.width)))),
+      embedding_(register_parameter("embedding", normal_weights({config.vocabulary, config.width},
+                                                                1 / std::sqrt(config.width)))),
       sinusoids_(sinusoids(nmt::max_positions, config.width)) {
   if (config.has_logit_bias) {
     logit_bias_ = register_buffer(nmt::marian::logit_bias, at::zeros(config.vocabulary));

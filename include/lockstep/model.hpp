@@ -79,7 +79,8 @@ class Gradients {
   [[nodiscard]] virtual float* of(std::size_t parameter) = 0;
 
   /// Says that this gradient is final, so that its exchange can overlap with the rest of the
-  /// backward pass. Optional; a second time for one parameter throws `UsageError`.
+  /// backward pass. Its memory may then hold a part of the sum. Optional; a second time for one
+  /// parameter throws `UsageError`.
   virtual void announce(std::size_t parameter) = 0;
 
   /// Says that this batch did not use the parameter. If no batch of an update did, the optimizer

@@ -129,7 +129,8 @@ class Kernel : public testing::Test {
     };
     const auto reference = [&]<class Real>(Real) {
       using M = plain::Matrix<Real>;
-      return results_of(plain::attention(M(q), M(k), M(v), head.causal, head.dropout.mask, M(incoming)));
+      return results_of(
+          plain::attention(M(q), M(k), M(v), head.causal, head.dropout.mask, M(incoming)));
     };
     expect_to_agree(ours, reference, 3e-6);
   }
@@ -163,12 +164,13 @@ TEST_F(Kernel, ProductAsDeepAsALargeVocabulary) {
 /// Where a processor has no fused multiply-add, double precision stands in. Rounding twice would
 /// give other bits in the first two cases.
 TEST_F(Kernel, RoundsOnceAndKeepsSubnormalNumbers) {
-  const std::vector<std::array<float, 3>> cases{{0x1.000002p0F, 0x1.fffffcp-25F, 0x1.000002p0F},
-                                                {0x1.000002p-75F, 0x1.fffffcp-76F, 0x1.000004p-127F},
-                                                {0x1p-140F, 0.75F, 0x1p-149F},
-                                                {0x1p100F, 0x1p100F, -1},
-                                                {-0.0F, 1, -0.0F},
-                                                {3, 5, -15}};
+  const std::vector<std::array<float, 3>> cases{
+      {0x1.000002p0F, 0x1.fffffcp-25F, 0x1.000002p0F},
+      {0x1.000002p-75F, 0x1.fffffcp-76F, 0x1.000004p-127F},
+      {0x1p-140F, 0.75F, 0x1p-149F},
+      {0x1p100F, 0x1p100F, -1},
+      {-0.0F, 1, -0.0F},
+      {3, 5, -15}};
   for (const auto& each : cases) {
     for (const float sign : {1.0F, -1.0F}) {
       const std::vector a(19, sign * each[0]);
@@ -208,13 +210,15 @@ TEST_F(Kernel, AddAndNorm) {
       std::array<float, 4> scales{};
       const simd::Norm norm{width, mask, 1e-5F, parameters[0], rows_of(all[3]), scales.data()};
       simd::add_and_norm({0, 4}, norm, rows_of(residual), parameters[1], rows_of(all[0]));
-      simd::add_and_norm_backward({0, 4}, norm, {rows_of(incoming), rows_of(all[1]), rows_of(all[2])});
+      simd::add_and_norm_backward({0, 4}, norm,
+                                  {rows_of(incoming), rows_of(all[1]), rows_of(all[2])});
       return Results<float>{all[0].values, all[1].values, all[2].values};
     };
     const auto reference = [&]<class Real>(Real) {
       using M = plain::Matrix<Real>;
       const M affine(parameters);
-      const auto all = plain::add_and_norm(M(x), mask, M(residual), affine[0], affine[1], M(incoming));
+      const auto all =
+          plain::add_and_norm(M(x), mask, M(residual), affine[0], affine[1], M(incoming));
       return Results<Real>{all.output.values, all.of_residual.values, all.of_product.values};
     };
     expect_to_agree(ours, reference, 5e-7);
@@ -252,7 +256,7 @@ TEST_F(Kernel, BestClassesWithTies) {
   const auto reference = [&]<class Real>(Real) {
     std::vector<int> order(logits.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(), [&](int i) { return logits[i]; });
+    std::ranges::sort(order, {}, [&](int i) { return std::pair(-logits[i], i); });
     order.resize(count);
     const plain::Softmax<Real> softmax({logits.begin(), logits.end()});
     std::vector<Real> values(count);

@@ -24,10 +24,13 @@ std::uint64_t bits_after_120_updates(const Optimizer& optimizer) {
     const std::vector<float> small = noise(block_size, key.child(1), 1e-3F);
     double squares = 0;
     cpu::sum({{{gradient.data(), 0}, {small.data(), 1}, {weights.data(), 1}},
-              gradient.data(), block_size, &squares});
+              gradient.data(),
+              block_size,
+              &squares});
     const double lr = 0.01 * (1 + portable::cos(static_cast<double>(update) / 40));
     cpu::step(make_step(optimizer, {lr, 1 / std::sqrt(squares), update}),
-              {{weights.data(), gradient.data(), state[0].data(), state[1].data(), state[2].data()}, &place},
+              {{weights.data(), gradient.data(), state[0].data(), state[1].data(), state[2].data()},
+               &place},
               {0, 1});
     cpu::step(AverageStep{0.1F}, {{weights.data(), nullptr, state[3].data()}, &place}, {0, 1});
   }

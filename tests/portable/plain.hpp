@@ -28,7 +28,9 @@ struct Matrix {
 
   template <class Other>
   explicit Matrix(const Matrix<Other>& other)
-      : rows(other.rows), columns(other.columns), values(other.values.begin(), other.values.end()) {}
+      : rows(other.rows),
+        columns(other.columns),
+        values(other.values.begin(), other.values.end()) {}
 
   Real* operator[](std::int64_t row) { return values.data() + row * columns; }
   const Real* operator[](std::int64_t row) const { return values.data() + row * columns; }
@@ -149,10 +151,12 @@ Attention<Real> attention(const Matrix<Real>& q, const Matrix<Real>& k, const Ma
     Real* weight = weights[query];
     Real* gradient = of_scores[query];
     const auto kept = [&](std::int64_t key) -> Real {
-      return mask.factor(static_cast<std::uint32_t>(query * transformer::attention_mask_stride + key));
+      return mask.factor(
+          static_cast<std::uint32_t>(query * transformer::attention_mask_stride + key));
     };
     for (std::int64_t key = 0; key < k.rows; ++key) {
-      weight[key] = causal && key > query ? -std::numeric_limits<Real>::infinity() : weight[key] * scale;
+      weight[key] =
+          causal && key > query ? -std::numeric_limits<Real>::infinity() : weight[key] * scale;
     }
     const Real maximum = *std::max_element(weight, weight + k.rows);
     Real sum = 0;
@@ -192,7 +196,8 @@ struct CrossEntropy {
 };
 
 template <class Real>
-CrossEntropy<Real> cross_entropy(const std::vector<Real>& logits, std::int64_t label, Real smoothing) {
+CrossEntropy<Real> cross_entropy(const std::vector<Real>& logits, std::int64_t label,
+                                 Real smoothing) {
   const Softmax softmax(logits);
   const Real floor = smoothing / static_cast<Real>(logits.size());
   std::vector<Real> gradient = softmax.powers;
@@ -219,7 +224,8 @@ inline std::array<float, 2> gate(Activation activation, float x) {
     const float power = exp(x * x * -0.5F);
     const float t = 1 / std::fma(std::abs(x), 0.3275911F / std::numbers::sqrt2_v<float>, 1.0F);
     float sum = 0;
-    for (const float term : {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+    for (const float term :
+         {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
       sum = std::fma(sum, t, term);
     }
     const float tail = sum * t * power * 0.5F;

@@ -78,7 +78,8 @@ class Checker {
     const auto whole = [&](std::int64_t rows, std::int64_t columns) {
       return (4 * weights(rows, columns)).round();
     };
-    check("rectified layer", {whole(33, 24).to(kernels_.tensor_type(type_)), whole(width, 24), whole(1, width) + 0.5},
+    check("rectified layer",
+          {whole(33, 24).to(kernels_.tensor_type(type_)), whole(width, 24), whole(1, width) + 0.5},
           [](const Kernels& with, const Tensors& in) {
             return with.dropout(with.linear(in[0], {in[1], in[2]}, true), {0.2, 3});
           });

@@ -35,7 +35,9 @@ def instruction_sets():
 
 def fingerprint(run, source, machine):
     """Of the vocabulary, the weights, each validation, and translations with their scores."""
-    validations = [{key: event[key] for key in ["loss", "bleu"]} for event in events(run, "validation")]
+    validations = [
+        {key: event[key] for key in ["loss", "bleu"]} for event in events(run, "validation")
+    ]
     assert len(validations) >= 2
     translate = ["translate", "--model", run / "model", "--input", source, "--devices", "cpu"]
     translations = lockstep(*translate, "--n-best", 2, *machine)[0]

@@ -177,10 +177,13 @@ TEST(Kernels, AddAndNormAgreesWithAten) {
 
 TEST(Kernels, ActivationsAgreeWithAten) {
   at::manual_seed(1);
-  const auto expect = [](Activation activation, const std::function<at::Tensor(const Inputs&)>& aten) {
+  const auto expect = [](Activation activation,
+                         const std::function<at::Tensor(const Inputs&)>& aten) {
     expect_agreement(
         {3 * at::randn({50, 37})},
-        [&](const Kernels& kernels, const Inputs& in) { return kernels.activate(in[0], activation); },
+        [&](const Kernels& kernels, const Inputs& in) {
+          return kernels.activate(in[0], activation);
+        },
         aten);
   };
   expect(Activation::swish, [](const Inputs& in) { return in[0] * in[0].sigmoid(); });
@@ -368,7 +371,8 @@ TEST(InitialValues, HaveTheirDistributionsAndMariansSinusoids) {
   }
   const at::Tensor angles = at::arange(1024, at::kDouble).unsqueeze(1) /
                             at::pow(10'000, at::arange(0, 48, 2, at::kDouble) / 48);
-  EXPECT_TRUE(sinusoids(1024, 48).allclose(at::cat({angles.sin(), angles.cos()}, 1).to(at::kFloat), 0, 1e-7));
+  EXPECT_TRUE(sinusoids(1024, 48).allclose(at::cat({angles.sin(), angles.cos()}, 1).to(at::kFloat),
+                                           0, 1e-7));
 }
 
 TEST(Transformer, AddsToGradientsWhereTheyLie) {

@@ -81,23 +81,29 @@ struct AddAndNorm : Function<AddAndNorm> {
     const GradientSum of_gain(gain);
     const GradientSum of_shift(shift);
     LinearLayer(*call.multiplier, x, {weight, bias})
-        .backward({{}, rows_of(of_x), rows_of(*of_weight), of_bias->data_ptr<float>()},
-                  [&](simd::Band rows, simd::Rows of_product) {
-                    simd::add_and_norm_backward(rows, norm, {of_y, rows_of(of_residual), of_product});
-                  },
-                  [&](simd::Band rows, simd::Band columns) {
-                    simd::add_columns(of_y.from(rows.begin), norm.normal.from(rows.begin),
-                                      rows.size(), columns, of_gain->data_ptr<float>());
-                    simd::add_columns(of_y.from(rows.begin), {}, rows.size(), columns,
-                                      of_shift->data_ptr<float>());
-                  });
-    return {of_x, of_weight.rest(), of_bias.rest(), of_residual, of_gain.rest(), of_shift.rest(), {}};
+        .backward(
+            {{}, rows_of(of_x), rows_of(*of_weight), of_bias->data_ptr<float>()},
+            [&](simd::Band rows, simd::Rows of_product) {
+              simd::add_and_norm_backward(rows, norm, {of_y, rows_of(of_residual), of_product});
+            },
+            [&](simd::Band rows, simd::Band columns) {
+              simd::add_columns(of_y.from(rows.begin), norm.normal.from(rows.begin), rows.size(),
+                                columns, of_gain->data_ptr<float>());
+              simd::add_columns(of_y.from(rows.begin), {}, rows.size(), columns,
+                                of_shift->data_ptr<float>());
+            });
+    return {of_x, of_weight.rest(), of_bias.rest(), of_residual, of_gain.rest(), of_shift.rest(),
+            {}};
   }
 
   static simd::Norm norm_of(DropoutMask mask, const at::Tensor& gain, const at::Tensor& normal,
                             const at::Tensor& scales) {
-    return {normal.size(1), mask, static_cast<float>(norm_epsilon), gain.const_data_ptr<float>(),
-            rows_of(normal), scales.data_ptr<float>()};
+    return {normal.size(1),
+            mask,
+            static_cast<float>(norm_epsilon),
+            gain.const_data_ptr<float>(),
+            rows_of(normal),
+            scales.data_ptr<float>()};
   }
 };
 

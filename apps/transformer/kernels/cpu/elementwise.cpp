@@ -10,14 +10,14 @@ namespace lockstep::transformer::cpu {
 namespace {
 
 struct Activate : Function<Activate> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& x,
-                            Activation activation) {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, Activation activation) {
     const at::Tensor input = x.contiguous();
     at::Tensor values = at::empty_like(input);
     const at::Tensor slopes = at::empty_like(input);
     at::parallel_for(0, x.numel(), least_elements, [&](std::int64_t begin, std::int64_t end) {
       simd::activate(activation, input.const_data_ptr<float>() + begin,
-                     values.data_ptr<float>() + begin, slopes.data_ptr<float>() + begin, end - begin);
+                     values.data_ptr<float>() + begin, slopes.data_ptr<float>() + begin,
+                     end - begin);
     });
     context->save_for_backward({slopes});
     return values;

@@ -23,16 +23,19 @@ struct Embed : Function<Embed> {
     const simd::Matrix rows = matrix_of(table);
     const simd::Matrix sinusoids = matrix_of(layer.sinusoids);
     const simd::Rows output = rows_of(sums);
-    at::parallel_for(0, sums.size(0), least_elements / width, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t i = begin; i < end; ++i) {
-        const int token = input.tokens[i];
-        const int position = input.positions.at(i);
-        TORCH_CHECK(token >= InputTokens::start && token < rows.rows, "a token is not in the vocabulary");
-        TORCH_CHECK(position >= 0 && position < sinusoids.rows, "a sentence is too long");
-        const float* row = token == InputTokens::start ? start.const_data_ptr<float>() : rows.stored[token];
-        simd::scale_and_add(row, scale, sinusoids.stored[position], output[i], width);
-      }
-    });
+    at::parallel_for(
+        0, sums.size(0), least_elements / width, [&](std::int64_t begin, std::int64_t end) {
+          for (std::int64_t i = begin; i < end; ++i) {
+            const int token = input.tokens[i];
+            const int position = input.positions.at(i);
+            TORCH_CHECK(token >= InputTokens::start && token < rows.rows,
+                        "a token is not in the vocabulary");
+            TORCH_CHECK(position >= 0 && position < sinusoids.rows, "a sentence is too long");
+            const float* row =
+                token == InputTokens::start ? start.const_data_ptr<float>() : rows.stored[token];
+            simd::scale_and_add(row, scale, sinusoids.stored[position], output[i], width);
+          }
+        });
     context->save_for_backward({table});
     Saved<Call>::store(context, {input.tokens, scale});
     return sums;

@@ -41,7 +41,8 @@ std::function<void(simd::Band, simd::Rows)> LinearLayer::product(bool rectified)
 
 void LinearLayer::for_each_band(simd::Rows result, Step step) const {
   const auto take = [&](simd::Band stretch, simd::Rows values) {
-    share_out(stretch, [&](simd::Band rows) { step(rows, values.from(rows.begin - stretch.begin)); });
+    share_out(stretch,
+              [&](simd::Band rows) { step(rows, values.from(rows.begin - stretch.begin)); });
   };
   if (result.data != nullptr) {
     take({0, x_.rows}, result);
@@ -56,7 +57,8 @@ void LinearLayer::backward(const Gradients& of, Step derive,
   for_each_stretch(of.result, [&](simd::Band stretch, simd::Rows values) {
     const simd::Matrix gradient{values, stretch.size(), weight_.rows};
     share_out(stretch, [&](simd::Band rows) {
-      const simd::Matrix band = gradient.rows_in({rows.begin - stretch.begin, rows.end - stretch.begin});
+      const simd::Matrix band =
+          gradient.rows_in({rows.begin - stretch.begin, rows.end - stretch.begin});
       if (derive) derive(rows, band.stored);
       weight->multiply(band, {of.x.from(rows.begin)});
     });
@@ -73,10 +75,9 @@ void LinearLayer::backward(const Gradients& of, Step derive,
 }
 
 void LinearLayer::for_each_stretch(simd::Rows result, Step visit) const {
-  // Two bands a thread, but no more than bounds the room for logits.
-  static int bands = getenv("BANDS") ? atoi(getenv("BANDS")) : 2;
-  const std::int64_t length =
-      even_length(x_.rows, bands * multiplier_.band_rows() * std::min(at::get_num_threads(), 4));
+  // Two bands for each thread, up to a limit that bounds the room for logits.
+  const int bands = std::min(2 * at::get_num_threads(), 8);
+  const std::int64_t length = even_length(x_.rows, bands * multiplier_.band_rows());
   const at::Tensor room =
       result.data != nullptr ? at::Tensor() : at::empty({length, weight_.rows}, at::kFloat);
   for_each_part({0, x_.rows}, length, [&](simd::Band stretch) {

@@ -30,8 +30,8 @@ class LinearLayer {
     float* bias = nullptr;  ///< So is this, unless it is null.
   };
 
-  /// `derive` writes a band of the result's gradient. `add_sums` follows for some rows at a time, in
-  /// their order, on any thread that has those columns to itself.
+  /// `derive` writes a band of the result's gradient. `add_sums` follows for some rows at a time,
+  /// in their order, on any thread that has those columns to itself.
   void backward(const Gradients& of, Step derive,
                 c10::function_ref<void(simd::Band rows, simd::Band columns)> add_sums) const;
 

@@ -76,9 +76,10 @@ struct OutputLoss : Function<OutputLoss> {
     const GradientSum of_embedding(embedding);
     const auto* part = of_table.const_data_ptr<float>();
     auto* sum = of_embedding->data_ptr<float>();
-    at::parallel_for(0, embedding.numel(), least_elements, [&](std::int64_t begin, std::int64_t end) {
-      simd::scale_and_add(part + begin, factor, sum + begin, sum + begin, end - begin);
-    });
+    at::parallel_for(
+        0, embedding.numel(), least_elements, [&](std::int64_t begin, std::int64_t end) {
+          simd::scale_and_add(part + begin, factor, sum + begin, sum + begin, end - begin);
+        });
     return {of_hidden * factor, of_embedding.rest(), {}, {}};
   }
 };

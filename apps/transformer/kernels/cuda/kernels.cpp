@@ -1,6 +1,6 @@
 #include "apps/transformer/kernels/cuda/arrays.hpp"
-#include "apps/transformer/kernels/cuda/operations.hpp"
 #include "apps/transformer/kernels/cuda/fused_kernels.hpp"
+#include "apps/transformer/kernels/cuda/operations.hpp"
 
 namespace lockstep::transformer {
 namespace {

@@ -11,7 +11,8 @@ class CachingMultiplier final : public Multiplier {
   explicit CachingMultiplier(const Multiplier& inner) : inner_(inner) {}
 
   [[nodiscard]] std::shared_ptr<const Factor> prepare(const simd::Matrix& b) const override {
-    std::shared_ptr<const Factor>& factor = factors_[{b.stored.data, b.rows, b.columns, b.transposed}];
+    std::shared_ptr<const Factor>& factor =
+        factors_[{b.stored.data, b.rows, b.columns, b.transposed}];
     if (!factor) factor = inner_.prepare(b);
     return factor;
   }

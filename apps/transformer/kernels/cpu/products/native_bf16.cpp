@@ -11,7 +11,8 @@ namespace {
 class Bf16Copy {
  public:
   explicit Bf16Copy(const simd::Matrix& exact)
-      : memory_(c10::GetCPUAllocator()->allocate(exact.rows * exact.columns * sizeof(std::uint16_t))),
+      : memory_(
+            c10::GetCPUAllocator()->allocate(exact.rows * exact.columns * sizeof(std::uint16_t))),
         matrix_{static_cast<std::uint16_t*>(memory_.get()), exact.rows, exact.columns,
                 exact.transposed} {
     const std::int64_t width = exact.stored_columns();

@@ -34,7 +34,7 @@ class PortableMultiplier final : public Multiplier {
   }
 
   /// So few that a band's input and output stay in the second-level cache.
-  [[nodiscard]] std::int64_t band_rows() const override { static int n = getenv("BAND") ? atoi(getenv("BAND")) : 132; return n; }
+  [[nodiscard]] std::int64_t band_rows() const override { return 21 * simd::tile_rows; }
 };
 
 }  // namespace

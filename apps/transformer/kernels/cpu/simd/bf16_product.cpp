@@ -55,8 +55,8 @@ void multiply(const Bf16Matrix& a, const Bf16Matrix& b, const Output& output) {
     for (std::int64_t row = 0; row < a.rows; ++row) std::copy_n(start[row], b.columns, rows[row]);
   }
   const dnnl_status_t status =
-      gemm(letter_of(a), letter_of(b), a.rows, b.columns, a.columns, 1, a.data, stride_of(a), b.data,
-           stride_of(b), start.data != nullptr ? 1 : 0, rows.data, rows.stride);
+      gemm(letter_of(a), letter_of(b), a.rows, b.columns, a.columns, 1, a.data, stride_of(a),
+           b.data, stride_of(b), start.data != nullptr ? 1 : 0, rows.data, rows.stride);
   if (status == dnnl_out_of_memory) throw std::bad_alloc();
   if (status != dnnl_success) throw std::runtime_error("oneDNN refuses a matrix product in bf16");
   for (std::int64_t row = 0; row < a.rows && rectified; ++row) {

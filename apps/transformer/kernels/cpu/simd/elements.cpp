@@ -90,8 +90,7 @@ void dropout(DropoutMask mask, std::int64_t first, const float* input, float* ou
   HWY_DYNAMIC_DISPATCH(dropout_loop)(mask, first, input, output, count);
 }
 
-void pass_where_positive(const float* gate, const float* input, float* output,
-                      std::int64_t count) {
+void pass_where_positive(const float* gate, const float* input, float* output, std::int64_t count) {
   HWY_DYNAMIC_DISPATCH(rectify_loop)(gate, input, output, count);
 }
 

@@ -15,8 +15,7 @@ void dropout(DropoutMask mask, std::int64_t first, const float* input, float* ou
              std::int64_t count);
 
 /// Zero where `gate` is at most zero: both passes of a ReLU.
-void pass_where_positive(const float* gate, const float* input, float* output,
-                      std::int64_t count);
+void pass_where_positive(const float* gate, const float* input, float* output, std::int64_t count);
 
 /// Adds each row to `sums` in turn. With `weights`, it adds the product of the two by an fma.
 void add_columns(Rows values, Rows weights, std::int64_t rows, Band columns, float* sums);

@@ -29,9 +29,10 @@ RowLoss row_cross_entropy(float* logits, std::int64_t classes, std::int64_t labe
       [=](float most, std::int64_t i) HWY_ATTR { return larger(most, logits[i]); },
       [](float a, float b) HWY_ATTR { return larger(a, b); });
   const float logit_sum = sum_of(logits, classes);
-#pragma omp simd
-  for (std::int64_t i = 0; i < classes; ++i) logits[i] = exp_below_zero(logits[i] - maximum);
-  const float partition = sum_of(logits, classes);
+  const float partition = sum_row(classes, [=](float sum, std::int64_t i) HWY_ATTR {
+    logits[i] = exp_below_zero(logits[i] - maximum);
+    return sum + logits[i];
+  });
 
   const float inverse = 1 / partition;
   const float floor = smoothing / static_cast<float>(classes);

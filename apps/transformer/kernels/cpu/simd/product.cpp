@@ -24,24 +24,23 @@ using Tag = hn::ScalableTag<float>;
 constexpr bool has_32_registers = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3);
 using ProductTile = Tile<Tag, tile_rows, has_32_registers ? 4 : 2>;
 constexpr std::int64_t panel_width = ProductTile::width;
-#ifndef KC
-#define KC 256
-#endif
-constexpr std::int64_t block_depth = KC;
+constexpr std::int64_t block_depth = 256;
 constexpr std::int64_t line = 64 / sizeof(float);
+/// How many rows a copy reads side by side, while it asks for as many below them.
+constexpr std::int64_t streams = 8;
 static_assert(Packed::piece_rows % panel_width == 0 && block_depth % Packed::piece_rows == 0);
 
 /// The panel that begins at `column`, from `row` to the end of that row's block.
 HWY_INLINE Rows panel_at(const Packed& b, std::int64_t row, std::int64_t column) {
   const std::int64_t first = row / block_depth * block_depth;
   const std::int64_t depth = std::min(block_depth, b.rows - first);
-  const Rows panel{b.data + first * rounded_up(b.columns, panel_width) + column * depth, panel_width};
+  const Rows panel{b.data + first * rounded_up(b.columns, panel_width) + column * depth,
+                   panel_width};
   return panel.from(row - first);
 }
 
 /// The last panel is filled up with zeros.
 void pack_rows(const Matrix& b, Band rows, const Packed& packed) {
-  constexpr std::int64_t streams = 8;
   for (std::int64_t first = rows.begin; first < rows.end; first += streams) {
     const std::int64_t count = std::min(streams, rows.end - first);
     for (std::int64_t column = 0; column < b.columns; column += panel_width) {
@@ -49,6 +48,8 @@ void pack_rows(const Matrix& b, Band rows, const Packed& packed) {
       const Rows to = panel_at(packed, first, column);
       const std::int64_t width = b.columns - column;
       for (std::int64_t k = 0; k < count; ++k) {
+        for (std::int64_t i = 0; i < panel_width; i += line)
+          __builtin_prefetch(from[k + streams] + i);
         if (width >= panel_width) {
 #pragma omp simd
           for (std::int64_t i = 0; i < panel_width; ++i) to[k][i] = from[k][i];
@@ -66,7 +67,8 @@ void pack_columns(const Matrix& b, Band columns, const Packed& packed) {
   for (std::int64_t column = columns.begin; column < end; column += lanes_of<Tag>) {
     const std::int64_t lane = column % panel_width;
     for (std::int64_t k = 0; k < b.rows; k += block_depth) {
-      transpose(Tag(), b.stored.from(0, k), {column, columns.end}, std::min(block_depth, b.rows - k),
+      transpose(Tag(), b.stored.from(0, k), {column, columns.end},
+                std::min(block_depth, b.rows - k),
                 panel_at(packed, k, column - lane).from(0, lane));
     }
   }
@@ -82,36 +84,48 @@ void pack_piece(const Matrix& b, std::int64_t piece, const Packed& packed) {
   }
 }
 
-/// Some columns of the left side. The tiles of a transposed one are copied, each into one stretch
-/// of memory, or every step of a chain would read another cache line.
+/// Copies a transposed left side so that each tile lies in one stretch of memory. Otherwise every
+/// step of a chain would read another cache line. The copy is valid until this thread's next call.
+Rows gather_tiles(const Rows stored, std::int64_t rows, std::int64_t depth) {
+  // Eight floats take one move, and six take two. The surplus is overwritten or lands in a gap.
+  constexpr std::int64_t moved = 8;
+  const std::int64_t stride = rounded_up(depth * tile_rows + moved, line);
+  thread_local std::vector<float> memory;
+  memory.resize(std::max<std::size_t>(memory.size(), (rows / tile_rows + 1) * stride));
+  const Rows tiles{memory.data(), stride};
+  for (std::int64_t first = 0; first < depth; first += streams) {
+    const std::int64_t end = std::min(first + streams, depth);
+    for (std::int64_t row = 0; row < rows; row += tile_rows) {
+      const Rows from = stored.from(0, row);
+      const Rows to{tiles[row / tile_rows], tile_rows};
+      for (std::int64_t k = first; k < end && row + moved <= rows; ++k) {
+        __builtin_prefetch(from[k + streams], 0, 2);
+        std::memcpy(to[k], from[k], moved * sizeof(float));
+      }
+      for (std::int64_t k = first; k < end && row + moved > rows; ++k) {
+        for (int i = 0; i < tile_rows; ++i)
+          to[k][i] = from[k][std::min<std::int64_t>(i, rows - row - 1)];
+      }
+    }
+  }
+  return tiles;
+}
+
+/// Some columns of the left side.
 class LeftBlock {
  public:
   LeftBlock(const Matrix& a, Band columns)
-      : rows_(a.rows), depth_(columns.size()), transposed_(a.transposed) {
-    if (!transposed_) {
-      stored_ = a.stored.from(0, columns.begin);
-      return;
-    }
-    thread_local std::vector<float> memory;
-    memory.resize(std::max<std::size_t>(memory.size(), rounded_up(rows_, tile_rows) * depth_));
-    stored_ = {memory.data(), depth_};
-    const std::int64_t whole = rows_ / tile_rows * tile_rows;
-    for (std::int64_t k = 0; k < depth_; ++k) {
-      const float* from = a.stored[columns.begin + k];
-      const Rows to = stored_.from(0, k * tile_rows);
-      for (std::int64_t i = 0; i < rows_; i += line) __builtin_prefetch(from + 8 * a.stored.stride + i);
-      for (std::int64_t i = 0; i < whole; i += tile_rows) {
-        std::memcpy(to[i], from + i, tile_rows * sizeof(float));
-      }
-      for (std::int64_t i = whole; i < rows_; ++i) to[whole][i - whole] = from[i];
-    }
-  }
+      : rows_(a.rows),
+        depth_(columns.size()),
+        transposed_(a.transposed),
+        stored_(transposed_ ? gather_tiles(a.stored.from(columns.begin), rows_, depth_)
+                            : a.stored.from(0, columns.begin)) {}
 
   [[nodiscard]] std::int64_t rows() const { return rows_; }
   [[nodiscard]] std::int64_t depth() const { return depth_; }
 
   [[nodiscard]] Strided tile_at(std::int64_t row) const {
-    return transposed_ ? Strided{stored_[row], 1, tile_rows} : plain(stored_.from(row));
+    return transposed_ ? Strided{stored_[row / tile_rows], 1, tile_rows} : plain(stored_.from(row));
   }
 
  private:
@@ -141,10 +155,8 @@ HWY_NOINLINE void multiply_panel(const LeftBlock& a, const Rows panel, const Out
                                              : output.rows.from(0, panel_width));
     tile.add_product(a.tile_at(row), {panel.data, panel_width}, a.depth(),
                      [&](std::int64_t /*k*/) HWY_ATTR {
-#ifndef NOPF
                        __builtin_prefetch(ahead, 0, 2);
                        ahead += share;
-#endif
                      });
     if (output.rectified) tile.rectify();
     tile.store(output.rows.from(row));

@@ -33,7 +33,8 @@ HWY_INLINE hn::Vec<D> fused(D d, hn::Vec<D> a, hn::Vec<D> b, hn::Vec<D> c) {
     hn::StoreU(b, d, lanes[1].data());
     hn::StoreU(c, d, lanes[2].data());
 #pragma omp simd
-    for (int i = 0; i < lanes_of<D>; ++i) lanes[2][i] = fused(lanes[0][i], lanes[1][i], lanes[2][i]);
+    for (int i = 0; i < lanes_of<D>; ++i)
+      lanes[2][i] = fused(lanes[0][i], lanes[1][i], lanes[2][i]);
     return hn::LoadU(d, lanes[2].data());
   } else {
     return hn::MulAdd(a, b, c);
@@ -59,7 +60,8 @@ class Tile {
   static constexpr std::int64_t width = Vectors * lanes_of<D>;
 
   HWY_INLINE explicit Tile(Band rows) : rows_(rows) {
-    for_each([&](auto& sum, int /*row*/, std::int64_t /*column*/) HWY_ATTR { sum = hn::Zero(D()); });
+    for_each([&](auto& sum, int /*row*/, std::int64_t /*column*/)
+                 HWY_ATTR { sum = hn::Zero(D()); });
   }
 
   HWY_INLINE void load(Rows start) {
@@ -73,7 +75,7 @@ class Tile {
     std::array<const float*, Height> rows{};
     HWY_UNROLL(8)
     for (int i = 0; i < Height; ++i) rows[i] = left.data + place_of(i) * left.row_stride;
-    HWY_UNROLL(2)
+    HWY_UNROLL(4)
     for (std::int64_t k = 0; k < depth; ++k) {
       for_each([&](auto& sum, int row, std::int64_t column) HWY_ATTR {
         sum = fused(D(), hn::Set(D(), rows[row][k * left.column_stride]),
@@ -109,7 +111,8 @@ class Tile {
   }
 
   Band rows_;
-  std::array<std::array<hn::Vec<D>, Vectors>, Height> sums_;
+  // The constructor of a `std::array` is not compiled for this target, so it could not make vectors.
+  hn::Vec<D> sums_[Height][Vectors];  // NOLINT(modernize-avoid-c-arrays)
 };
 
 #if HWY_TARGET != HWY_SCALAR
