@@ -22,6 +22,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   # GCC 12 sees overlapping copies in plain std::string assignments.
   list(APPEND lockstep_cxx_options -Wno-restrict)
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 18)
+  # These versions mangle the names of some templates unlike the GCC that LibTorch is built with.
+  list(APPEND lockstep_cxx_options -fclang-abi-compat=17)
+endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${lockstep_cxx_options}>")
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;-Xfatbin=-compress-all;-Xptxas=--warn-on-spills;-Xcompiler=-Wall,-Wextra>")
 

@@ -50,7 +50,8 @@ torch::Trainable trainable(const std::string& config) {
           .takes_rounded_weights = model->config().uses_fused_kernels(),
           .calls = {{nmt::SearchJob::name, search}, {nmt::scoring_job, score}},
           // Any change to the bits of the model or of its first weights needs a new name.
-          .arithmetic = {"transformer-1"}};
+          .arithmetic = {"transformer-1"},
+          .lends_gradients = true};
 }
 
 ModelFactory translation_model() {

@@ -53,7 +53,8 @@ class Pass {
 
   [[nodiscard]] at::Tensor linear(const Hidden& x, const Affine& layer,
                                   bool rectified = false) const {
-    return kernels_.linear(operand(x), layer, rectified);
+    return x.normal.defined() ? kernels_.linear_after_norm(x, layer, rectified)
+                              : kernels_.linear(operand(x), layer, rectified);
   }
 
   at::Tensor drop_activations(const at::Tensor& x) {

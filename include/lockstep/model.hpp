@@ -55,6 +55,10 @@ struct ModelSpec {
   /// State that a training pass itself changes, such as BatchNorm's statistics. Every batch starts
   /// from the update's values, and what the update's first batch leaves is kept.
   std::vector<TensorSpec> buffers{};
+  /// A promise that the model leaves a gradient's memory alone once it has announced it, and
+  /// between passes. The sum over the replicas is then kept there, which saves as much memory as
+  /// the weights take.
+  bool lends_gradients = false;
 };
 
 /// Where each tensor of a `ModelSpec` lies, in its order. All are dense and 256-byte aligned.
@@ -79,8 +83,7 @@ class Gradients {
   [[nodiscard]] virtual float* of(std::size_t parameter) = 0;
 
   /// Says that this gradient is final, so that its exchange can overlap with the rest of the
-  /// backward pass. Its memory may then hold a part of the sum. Optional; a second time for one
-  /// parameter throws `UsageError`.
+  /// backward pass. Optional; a second time for one parameter throws `UsageError`.
   virtual void announce(std::size_t parameter) = 0;
 
   /// Says that this batch did not use the parameter. If no batch of an update did, the optimizer

@@ -77,6 +77,8 @@ struct Trainable {
 
   /// LibTorch's own kernels are not portable, except for those that round once an element.
   Arithmetic arithmetic{};
+  /// See `ModelSpec::lends_gradients`. A parameter's `grad()` is then undefined between passes.
+  bool lends_gradients = false;
 };
 
 /// A factory for `serve_if_replica`. `build` gets the coordinator's config. It runs with LibTorch's

@@ -28,7 +28,7 @@ struct StepWork {
       return array != nullptr ? array + place.packed * block_size : nullptr;
     };
     return {arrays.weights + place.flat * block_size,
-            arrays.gradient != nullptr ? arrays.gradient + place.flat * block_size : nullptr,
+            flat_gradient ? arrays.gradient + place.flat * block_size : packed(arrays.gradient),
             packed(arrays.first_moment),
             packed(arrays.second_moment),
             packed(arrays.third_moment),
@@ -37,8 +37,9 @@ struct StepWork {
 
   /// Where each array begins. The count is that of all the elements to step.
   StepMemory arrays;
-  const BlockPlace* blocks;  ///< Those elements, as a list on the device.
-  RoundedCopy rounded{};     ///< It gets their new weights too.
+  const BlockPlace* blocks;    ///< Those elements, as a list on the device.
+  RoundedCopy rounded{};       ///< It gets their new weights too.
+  bool flat_gradient = false;  ///< Whether the gradient has the weights' layout, or is packed.
 };
 
 }  // namespace lockstep::replica

@@ -54,7 +54,7 @@ class Trial {
     for (const Bucket& bucket : buckets) summation_->offer(bucket);
     for (const Bucket& bucket : buckets) summation_->reduce(bucket, nullptr);
     workspace_.communicator.wait();  // The sums are on exchange streams, and the copies are not.
-    workspace_.copy_shards(sum_, summation_->total());
+    workspace_.unpack_total(sum_, summation_->total());
   }
 
   void gather() {

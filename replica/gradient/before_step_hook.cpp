@@ -13,7 +13,7 @@ BeforeStepHook::BeforeStepHook(const Workspace& workspace, decltype(Extensions::
 BeforeStepHook::Result BeforeStepHook::run(const float* total, const std::vector<bool>& shown,
                                            double scale) {
   // No fence is needed: the exchange below keeps all ranks back until the hook has read this.
-  workspace_.copy_shards(whole_, total);
+  workspace_.unpack_total(whole_, total);
   workspace_.communicator.all_gather(workspace_.shards_of(whole_));
   // The hook may wait for the device with no deadline, so no collective may be under way.
   workspace_.communicator.wait();

@@ -1,4 +1,4 @@
-#include "replica/gradient/earlier_total.hpp"
+#include "replica/gradient/running_total.hpp"
 #include "replica/gradient/summation.hpp"
 
 namespace lockstep::replica {
@@ -11,12 +11,12 @@ class CompressedSummation final : public Summation {
         codec_(codec),
         gradient_(workspace.device.allocate_array<float>(workspace.layout.elements)),
         send_buffer_(workspace, codec),
-        earlier_(workspace) {}
+        total_(workspace, gradient_.get()) {}
 
-  void reserve(std::size_t /*batches*/) override { earlier_.reserve(); }
+  void reserve(std::size_t /*batches*/) override { total_.reserve(); }
 
   void begin_step(Range batches) override {
-    earlier_.begin_step(batches, gradient_.get());
+    total_.begin_step(batches);
     workspace_.device.zero(gradient_.get(), workspace_.flat_bytes());
   }
 
@@ -31,21 +31,21 @@ class CompressedSummation final : public Summation {
     auto [stream, parts] = send_buffer_.collect_shard(bucket);
     if (bucket.owned.empty()) return;
 
-    float* shard = gradient_.get() + bucket.owned.begin;
+    float* shard = total_.shard(bucket);
     for (Operand& part : parts) part.weight = 1 / codec_.scale;
-    if (const float* earlier = earlier_.of(bucket)) parts.push_back({earlier});
+    if (const float* earlier = total_.earlier(bucket)) parts.push_back({earlier});
     workspace_.device.blend({parts, {shard}, bucket.owned.size()}, stream);
     workspace_.device.sum({{{shard, 0}}, shard, bucket.owned.size(), block_norms}, stream);
   }
 
-  [[nodiscard]] const float* total() const override { return gradient_.get(); }
+  [[nodiscard]] const float* total() const override { return total_.array(); }
 
  private:
   const Workspace& workspace_;
   Codec codec_;
   DeviceArray<float> gradient_;  ///< Of all this rank's batches in the step.
   SendBuffer send_buffer_;
-  EarlierTotal earlier_;
+  RunningTotal total_;
 };
 
 }  // namespace

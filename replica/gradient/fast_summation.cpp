@@ -1,4 +1,4 @@
-#include "replica/gradient/earlier_total.hpp"
+#include "replica/gradient/running_total.hpp"
 #include "replica/gradient/summation.hpp"
 
 namespace lockstep::replica {
@@ -9,12 +9,12 @@ class FastSummation final : public Summation {
   explicit FastSummation(const Workspace& workspace)
       : workspace_(workspace),
         gradient_(workspace.communicator.add_exchange_buffer(workspace.layout.elements)),
-        earlier_(workspace) {}
+        total_(workspace, gradient_) {}
 
-  void reserve(std::size_t /*batches*/) override { earlier_.reserve(); }
+  void reserve(std::size_t /*batches*/) override { total_.reserve(); }
 
   void begin_step(Range batches) override {
-    earlier_.begin_step(batches, gradient_);
+    total_.begin_step(batches);
     workspace_.device.zero(gradient_, workspace_.flat_bytes());
   }
 
@@ -26,20 +26,19 @@ class FastSummation final : public Summation {
     auto [stream, parts] = workspace_.communicator.reduce_scatter(bucket.shards);
     if (bucket.owned.empty()) return;
 
-    TreeSum sum{.output = gradient_ + bucket.owned.begin,
-                .count = bucket.owned.size(),
-                .block_norms = block_norms};
-    if (const float* earlier = earlier_.of(bucket)) parts.push_back(earlier);
+    TreeSum sum{
+        .output = total_.shard(bucket), .count = bucket.owned.size(), .block_norms = block_norms};
+    if (const float* earlier = total_.earlier(bucket)) parts.push_back(earlier);
     for (const float* part : parts) sum.terms.push_back({part, sum.terms.empty() ? 0 : 1});
     workspace_.device.sum(sum, stream);
   }
 
-  [[nodiscard]] const float* total() const override { return gradient_; }
+  [[nodiscard]] const float* total() const override { return total_.array(); }
 
  private:
   const Workspace& workspace_;
   float* gradient_;  ///< Of all this rank's batches in the step.
-  EarlierTotal earlier_;
+  RunningTotal total_;
 };
 
 }  // namespace

@@ -16,7 +16,7 @@ namespace lockstep::replica {
 /// The sum of an update's batches so far.
 struct PendingGradient : GradientStatistics {
   std::size_t batches = 0;
-  const float* values = nullptr;  ///< Laid out as the weights are. Only this rank's shards count.
+  const float* values = nullptr;  ///< This rank's shards; see `Workspace::total_offset`.
   /// If it is timed: from this rank's last gradient to the end of the exchange, over all steps.
   double sync_seconds = 0;
 };

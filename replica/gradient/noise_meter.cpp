@@ -74,7 +74,7 @@ NormShares NoiseMeter::finish(const float* total, std::size_t batches, std::int6
     float* now = current_.get() + bucket.packed_offset;
     float* before = previous_.get() + bucket.packed_offset;
     workspace_.device.blend(
-        {{{total + bucket.owned.begin}}, {now, 1 / loss_scale}, bucket.owned.size()},
+        {{{total + workspace_.total_offset(bucket)}}, {now, 1 / loss_scale}, bucket.owned.size()},
         Stream::compute);
     if (previous_samples == 0) continue;
     TreeSum pair{{{before, 0}, {now, 1}}, before, bucket.owned.size()};

@@ -18,14 +18,14 @@ class OrderedSummation final : public Summation {
   /// eight are one. Past a few thousand, to try each count would take too long.
   void reserve(std::size_t batches) override {
     constexpr std::size_t most_tried = 4096;
-    make_held(1);  // For `hold_total`.
+    make_held(1);  // For the total, or for `hold_total`.
     for (std::size_t count = batches; count > 0; count = std::min(count - 1, most_tried)) {
       make_room(ReductionPlan({0, count}, workspace_.communicator.size()));
     }
   }
 
   void begin_step(Range batches) override {
-    if (std::has_single_bit(batches.begin)) hold_total();
+    if (workspace_.sums_in_place() && std::has_single_bit(batches.begin)) hold_total();
     make_room(plan_.emplace(batches, workspace_.communicator.size()));
     stack_ = {};
     joins_ = 0;
@@ -57,7 +57,8 @@ class OrderedSummation final : public Summation {
     const auto held = [&](std::size_t i) { return held_[i].get() + bucket.packed_offset; };
     for (const OwnerSum& planned : plan_->sums) {
       const bool is_total = planned.output == plan_->total();
-      TreeSum sum{.output = is_total ? buffers_.front() + bucket.owned.begin : held(planned.output),
+      TreeSum sum{.output = is_total ? total_array() + workspace_.total_offset(bucket)
+                                     : held(planned.output),
                   .count = bucket.owned.size()};
       for (const auto& [is_held, index, adds] : planned.operands) {
         sum.terms.push_back({is_held ? held(index) : pieces[index], adds});
@@ -71,15 +72,19 @@ class OrderedSummation final : public Summation {
     }
   }
 
-  [[nodiscard]] const float* total() const override { return buffers_.front(); }
+  [[nodiscard]] const float* total() const override { return total_array(); }
 
  private:
+  [[nodiscard]] float* total_array() const {
+    return workspace_.sums_in_place() ? buffers_.front() : held_[plan_->total()].get();
+  }
+
   void make_room(const ReductionPlan& plan) {
     Communicator& communicator = workspace_.communicator;
     while (buffers_.size() < plan.exchange_buffers) {
       buffers_.push_back(communicator.add_exchange_buffer(workspace_.layout.elements));
     }
-    make_held(plan.total());
+    make_held(plan.total() + (workspace_.sums_in_place() ? 0 : 1));
     const std::size_t foreign =
         plan.pieces.size() - std::ranges::count(plan.pieces, communicator.rank(), &Piece::rank);
     communicator.reserve_inbox(foreign * workspace_.sharding.longest_shard);

@@ -35,8 +35,7 @@ class Summation {
   /// `total`, and the squared norms of that shard's blocks in `block_norms`.
   virtual void reduce(const Bucket& bucket, double* block_norms) = 0;
 
-  /// The sum so far, in this rank's shards of a flat array. That is an array of `begin_batch`: no
-  /// other rank reads those shards of it, so the sum needs no memory of its own.
+  /// This rank's shards of the sum so far; see `Workspace::total_offset`.
   [[nodiscard]] virtual const float* total() const = 0;
 };
 

@@ -7,6 +7,7 @@ namespace lockstep::replica {
 
 OwnedBlocks::OwnedBlocks(const Workspace& workspace, const std::vector<std::size_t>& group_of)
     : device_(workspace.device),
+      flat_gradient_(workspace.sums_in_place()),
       order_(group_of.size()),
       parts_(group_of.size()),
       list_(device_.allocate_array<BlockPlace>(workspace.sharding.packed_elements / block_size)) {
@@ -34,7 +35,8 @@ void OwnedBlocks::step(const OptimizerStep& step, Range part, StepMemory arrays,
                        RoundedCopy rounded) const {
   if (part.empty()) return;
   arrays.count = part.size() * block_size;
-  device_.step(step, {arrays, list_.get() + part.begin, rounded});
+  device_.step(step, {arrays, list_.get() + part.begin, rounded,
+                      flat_gradient_ && arrays.gradient != nullptr});
 }
 
 }  // namespace lockstep::replica

@@ -25,6 +25,7 @@ class OwnedBlocks {
 
  private:
   Device& device_;
+  bool flat_gradient_;
   std::vector<std::size_t> order_;
   std::vector<Range> parts_;
   DeviceArray<BlockPlace> list_;

@@ -67,16 +67,15 @@ void ShardedOptimizer::step_custom(const Launch& launch, const CustomOptimizer& 
                        .step = launch.inputs.step,
                        .options = custom.options};
   for (const std::size_t parameter : launch.parameters) {
-    workspace_.for_each_owned(workspace_.layout.unpadded(parameter),
-                              [&](Range mine, std::size_t packed) {
-                                slice.weights = weights + mine.begin;
-                                slice.gradient = gradient + mine.begin;
-                                for (std::size_t i = 0; i < slice.state.size(); ++i)
-                                  slice.state[i] = moment(i, packed);
-                                slice.count = mine.size();
-                                detail::naming_keys("the optimizer's options", custom.options,
-                                                    [&] { rules_.at(custom.rule)(slice); });
-                              });
+    workspace_.for_each_owned(
+        workspace_.layout.unpadded(parameter), [&](Range mine, std::size_t packed) {
+          slice.weights = weights + mine.begin;
+          slice.gradient = gradient + (workspace_.sums_in_place() ? mine.begin : packed);
+          for (std::size_t i = 0; i < slice.state.size(); ++i) slice.state[i] = moment(i, packed);
+          slice.count = mine.size();
+          detail::naming_keys("the optimizer's options", custom.options,
+                              [&] { rules_.at(custom.rule)(slice); });
+        });
     workspace_.round(rounded, weights, workspace_.layout.parameters[parameter]);
   }
 }

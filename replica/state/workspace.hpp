@@ -48,6 +48,20 @@ struct Workspace {
     });
   }
 
+  /// Whether the summed gradient lies in this rank's shards of a flat array that the model wrote
+  /// to. No other rank reads those. Otherwise it has a packed array of its own.
+  [[nodiscard]] bool sums_in_place() const { return layout.spec.lends_gradients; }
+
+  /// Where this rank's shard of the bucket begins in the summed gradient.
+  [[nodiscard]] std::size_t total_offset(const Bucket& bucket) const {
+    return sums_in_place() ? bucket.owned.begin : bucket.packed_offset;
+  }
+
+  /// Copies this rank's shards of the summed gradient into an array with the weights' layout.
+  void unpack_total(float* flat, const float* total) const {
+    sums_in_place() ? copy_shards(flat, total) : unpack(flat, total);
+  }
+
   /// Brings the rounded copy of this rank's shards of `elements` up to date, if there is one.
   void round(RoundedCopy copy, const float* weights, Range elements) const {
     if (copy.values == nullptr) return;

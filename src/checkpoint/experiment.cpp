@@ -72,7 +72,9 @@ struct Platforms {
 Platforms platforms_of(const Checkpoint& before, const Checkpoint& now) {
   Platforms both{section_of(before, "platform"), section_of(now, "platform")};
   // Older checkpoints do not tell.
-  if (!both.was.contains("environment")) both.is.erase("environment");
+  for (const char* name : {"environment", "processor"}) {
+    if (!both.was.contains(name)) both.is.erase(name);
+  }
   return both;
 }
 
@@ -126,7 +128,7 @@ std::string platform_change(const Checkpoint& before, const Checkpoint& now) {
                                   shown(earlier), shown(current)));
   }
   if (earlier.portable && current.portable) {
-    for (const char* name : {"compiler", "hardware", "environment", "threads"}) {
+    for (const char* name : {"compiler", "hardware", "processor", "environment", "threads"}) {
       was.erase(name);
       is.erase(name);
     }

@@ -7,6 +7,7 @@
 #include "src/checkpoint/experiment.hpp"
 #include "src/checkpoint/sections.hpp"
 #include "src/coordinator/results.hpp"
+#include "src/support/numeric_variables.hpp"
 
 namespace lockstep {
 namespace {
@@ -170,6 +171,7 @@ Properties Coordinator::Impl::platform_fields() const {
                  {"hardware", launched_.hardware},
                  {"environment", launched_.environment},
                  {"threads", std::to_string(options.threads)}};
+  if (launched_.hardware.starts_with("CPU")) all["processor"] = processor_kind();
   all.merge(arithmetic_fields(outline.arithmetic));
   if (!sync.fields.empty()) all["replicas"] = std::to_string(pool().size());
   if (options.compression != Compression::none) {

@@ -38,4 +38,17 @@ std::string numeric_variables() {
   return all.empty() ? "none" : all.substr(1);
 }
 
+std::string processor_kind() {
+#ifdef __x86_64__
+  std::string kind = __builtin_cpu_is("intel") ? "Intel" : __builtin_cpu_is("amd") ? "AMD" : "x86";
+  if (__builtin_cpu_supports("avx2")) kind += " avx2";
+  if (__builtin_cpu_supports("avx512f")) kind += " avx512";
+  if (__builtin_cpu_supports("avx512bf16")) kind += " bf16";
+  if (__builtin_cpu_supports("amx-bf16")) kind += " amx";
+  return kind;
+#else
+  return "not x86";
+#endif
+}
+
 }  // namespace lockstep

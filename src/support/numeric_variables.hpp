@@ -8,4 +8,7 @@ namespace lockstep {
 /// instructions or another order of sums: "MKL_CBWR=AVX2 NVIDIA_TF32_OVERRIDE=0", or "none".
 std::string numeric_variables();
 
+/// What else such a library picks its code by, whatever cap Lockstep's kernels have: "AMD avx2".
+std::string processor_kind();
+
 }  // namespace lockstep

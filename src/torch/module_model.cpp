@@ -59,7 +59,11 @@ class ModuleModel final : public Model {
         module_(trainable_.module, device, scalar_type(precision_)),
         uploader_(device, trainable_.host_tensors) {}
 
-  [[nodiscard]] ModelSpec spec() const override { return module_.spec(); }
+  [[nodiscard]] ModelSpec spec() const override {
+    ModelSpec all = module_.spec();
+    all.lends_gradients = trainable_.lends_gradients;
+    return all;
+  }
 
   void initialize(const ModelMemory& host) override { module_.initialize(host); }
 
@@ -87,7 +91,7 @@ class ModuleModel final : public Model {
       };
       const auto after_pass = c10::make_scope_exit([this] {
         await_in_pass = nullptr;
-        withdraw_gradients();
+        if (trainable_.lends_gradients) withdraw_gradients();
       });
       const Loss loss = loss_on(batch, pass, true);
       // Or a frozen parameter would hold its bucket back until the pass is over.
@@ -142,8 +146,9 @@ class ModuleModel final : public Model {
 
   /// A batch often has the same memory as the one before, and a new view is not free.
   void point_gradient_at(std::size_t i, const float* memory) {
-    at::Tensor& view = gradient_views_[i];
-    parameter(i).mutable_grad() = lies_at(view, memory) ? std::move(view) : shaped_like(i, memory);
+    at::Tensor& gradient = parameter(i).mutable_grad();
+    if (trainable_.lends_gradients) gradient = std::move(gradient_views_[i]);
+    if (!lies_at(gradient, memory)) gradient = shaped_like(i, memory);
   }
 
   /// Until the update, that memory holds the sum, which an evaluation must not be able to change.

@@ -212,6 +212,10 @@ TEST_F(Kernel, AddAndNorm) {
       simd::add_and_norm({0, 4}, norm, rows_of(residual), parameters[1], rows_of(all[0]));
       simd::add_and_norm_backward({0, 4}, norm,
                                   {rows_of(incoming), rows_of(all[1]), rows_of(all[2])});
+      const Floats again(4, width);
+      simd::scale_and_shift({0, 4}, width, norm.normal, parameters[0], parameters[1],
+                            rows_of(again));
+      EXPECT_EQ(bits_of(again.values), bits_of(all[0].values));
       return Results<float>{all[0].values, all[1].values, all[2].values};
     };
     const auto reference = [&]<class Real>(Real) {

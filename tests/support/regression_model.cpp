@@ -73,7 +73,8 @@ class Regression final : public Model {
 
   [[nodiscard]] ModelSpec spec() const override {
     return {{{"rare", {}}, {"head.weight", {3, head_size / 3}}, {"tail.weight", {tail_size}}},
-            {{"visits", {}, DType::i64}}};
+            {{"visits", {}, DType::i64}},
+            has("lends")};
   }
 
   void initialize(const ModelMemory& host) override {

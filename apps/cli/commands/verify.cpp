@@ -66,7 +66,9 @@ CoordinatorOptions replay_pool(const TrainFlags& stored, const MachineFlags& mac
   };
   if (platform["hardware"].starts_with("CPU") && !machine.devices.typed()) pool.devices = "cpu";
   keep(machine.replicas, pool.replicas);  // It is recorded only if it matters.
-  if (platform["portable"] != "true") keep(machine.threads, pool.threads);
+  if (platform["portable"] == "true") return pool;
+  keep(machine.threads, pool.threads);
+  if (!machine.cpu_isa.typed()) pool.cpu_isa = *stored.machine.cpu_isa;
   return pool;
 }
 

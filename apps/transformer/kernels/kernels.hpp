@@ -51,6 +51,10 @@ struct Affine {
 struct Hidden {
   at::Tensor exact;
   at::Tensor rounded{};  ///< May be undefined.
+  /// If it is defined, `exact` is this times the norm's weight plus its bias. The norm keeps it for
+  /// its backward pass, so a product need not keep `exact` as well.
+  at::Tensor normal{};
+  Affine norm{};
 };
 
 /// What the encoder or the decoder reads, on the host.
@@ -133,6 +137,12 @@ class Kernels {
   /// x * weight^T + bias, and then a ReLU if it is `rectified`.
   [[nodiscard]] virtual at::Tensor linear(const at::Tensor& x, const Affine& layer,
                                           bool rectified) const = 0;
+
+  /// The same, for an `x` that has its `normal`.
+  [[nodiscard]] virtual at::Tensor linear_after_norm(const Hidden& x, const Affine& layer,
+                                                     bool rectified) const {
+    return linear(x.exact, layer, rectified);
+  }
 
   /// By default, it is ATen's.
   [[nodiscard]] virtual at::Tensor activate(const at::Tensor& x, Activation activation) const;

@@ -212,3 +212,13 @@ def test_ctrl_c_gives_no_verdict_and_leaves_nothing_behind(run, scratch):
     assert (process.returncode, output) == (130, b"")
     assert b"stopped before update 1000000 was verified" in messages
     assert not any(scratch.iterdir())
+
+
+def test_half_precision_keeps_its_cap_and_needs_its_kind_of_processor(tmp_path):
+    flags = ["--precision", "bf16", "--cpu-isa", "scalar", "--max-updates", 2]
+    lockstep(*fine_tuning(tmp_path, *KEEP_ALL, *flags))
+    assert matched(lockstep("verify", tmp_path)[0]) == [2]
+    manifest = json.loads((checkpoint(tmp_path, 2) / "manifest.json").read_text())
+    platform = manifest["sections"]["platform"] | {"processor": "another"}
+    sign_again(checkpoint(tmp_path, 2), platform=platform)
+    assert "processor" in lockstep("verify", tmp_path, code=2)[1]

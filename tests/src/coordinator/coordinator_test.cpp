@@ -78,8 +78,9 @@ TEST_P(AnyReplicaCount, ResumesToTheSameBits) {
 }
 
 TEST_P(AnyReplicaCount, GivesTheSameBitsHoweverAnUpdateIsSplitIntoSteps) {
-  const auto state_after = [](const Pool& pool, const std::vector<int>& steps) {
-    Coordinator replicas = start(pool.with({.optimizer = Sgd{}, .bucket_bytes = 8192}));
+  const auto state_after = [](const Pool& pool, const std::vector<int>& steps,
+                              const char* config = "dropout") {
+    Coordinator replicas = start(pool.with({.optimizer = Sgd{}, .bucket_bytes = 8192}), config);
     const std::vector<Batch> all = batches(0, 13);
     auto next = all.begin();
     for (const int size : steps) {
@@ -92,8 +93,23 @@ TEST_P(AnyReplicaCount, GivesTheSameBitsHoweverAnUpdateIsSplitIntoSteps) {
   };
   const TensorMap in_one_step = state_after({}, {13});
   EXPECT_TRUE(state_after(GetParam(), {3, 0, 1, 7, 2}) == in_one_step);
-  // Each of these steps continues a sum that is one whole subtree.
-  EXPECT_TRUE(state_after(GetParam(), {1, 1, 2, 4, 5}) == in_one_step);
+  // Most of these steps continue a sum that is one whole subtree, and lies in the model's gradient.
+  EXPECT_TRUE(state_after(GetParam(), {1, 1, 2, 3, 6}, "dropout lends") == in_one_step);
+}
+
+TEST(Coordinator, GivesTheSameBitsWhetherOrNotTheModelLendsItsGradients) {
+  for (CoordinatorOptions options : {CoordinatorOptions{.reduction = Reduction::fast},
+                                     CoordinatorOptions{.compression = Compression::fp16}}) {
+    options.replicas = 2;
+    options.bucket_bytes = 8192;
+    const auto state_after = [&](const char* config) {
+      Coordinator replicas = start(options, config);
+      for (const int first : {0, 3}) replicas.step(batches(first, 3));
+      replicas.update();
+      return replicas.model_state();
+    };
+    EXPECT_TRUE(state_after("dropout lends") == state_after("dropout"));
+  }
 }
 
 TEST_P(AnyReplicaCount, GivesBatchesOf10And1000TheGradientOfTheirUnion) {

@@ -237,6 +237,14 @@ TEST(Torch, KeepsAPendingGradientOutOfAnEvaluationsReach) {
     return replicas.model_state();
   };
   EXPECT_TRUE(state_after("tidy") == state_after(""));
+  EXPECT_TRUE(state_after("tidy lends") == state_after(""));
+}
+
+TEST(Torch, LeavesAModuleItsGradientsAfterAPass) {
+  Coordinator replicas({"net", ""}, {.devices = "cpu", .replicas = 1});
+  replicas.step(packed(make_batches(0, {4})));
+  const Tensors reply = torch::from_batch(replicas.map("gradient", {torch::to_batch({})}).at(0));
+  EXPECT_GT(reply.at("norm").item<float>(), 0);
 }
 
 class TorchOnPool : public OnPool {};
@@ -310,9 +318,14 @@ TEST(Torch, RefusesTheStateOfAnotherModule) {
 ModelRegistry adapter_models() {
   const auto build = [](const std::string& config) {
     const auto net = std::make_shared<Net>(config);
+    const auto gradient = [net](const Tensors& /*arguments*/, Peers& /*peers*/) {
+      return Tensors{{"norm", net->first->weight.grad().norm()}};
+    };
     return torch::Trainable{.module = net,
                             .loss = std::bind_front(&Net::loss, net),
-                            .takes_rounded_weights = net->has("rounded")};
+                            .takes_rounded_weights = net->has("rounded"),
+                            .calls = {{"gradient", gradient}},
+                            .lends_gradients = net->has("lends")};
   };
   return {{"net", torch::model(build)}};
 }

@@ -1,4 +1,5 @@
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
 
 #include "apps/transformer/kernels/autograd.hpp"
 #include "apps/transformer/kernels/cpu/linear_layer.hpp"
@@ -8,19 +9,33 @@
 namespace lockstep::transformer::cpu {
 namespace {
 
+/// A norm's result, from what that norm has kept.
+at::Tensor result_of_norm(const at::Tensor& normal, const Affine& norm) {
+  at::Tensor x = at::empty_like(normal);
+  const std::int64_t width = x.size(1);
+  at::parallel_for(0, x.size(0), least_elements / width, [&](std::int64_t begin, std::int64_t end) {
+    simd::scale_and_shift({begin, end}, width, rows_of(normal), norm.weight.const_data_ptr<float>(),
+                          norm.bias.const_data_ptr<float>(), rows_of(x));
+  });
+  return x;
+}
+
 struct Dense : Function<Dense> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
-                            const at::Tensor& bias, bool rectified, const Multiplier* multiplier) {
+                            const at::Tensor& bias, const Hidden* origin, bool rectified,
+                            const Multiplier* multiplier) {
     const LinearLayer layer(*multiplier, x, {weight, bias});
     at::Tensor y = x.new_empty({x.size(0), weight.size(0)});
     layer.for_each_band(rows_of(y), layer.product(rectified));
-    context->save_for_backward({x, weight, bias, rectified ? y : at::Tensor()});
+    context->save_for_backward({origin->normal.defined() ? origin->normal : x, origin->norm.weight,
+                                origin->norm.bias, weight, bias, rectified ? y : at::Tensor()});
     Saved<const Multiplier*>::store(context, multiplier);
     return y;
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    const auto [x, weight, bias, y] = saved_tensors<4>(context);
+    const auto [kept, gain, shift, weight, bias, y] = saved_tensors<6>(context);
+    const at::Tensor x = gain.defined() ? result_of_norm(kept, {gain, shift}) : kept;
     const LinearLayer layer(*Saved<const Multiplier*>::load(context), x, {weight, bias});
     const at::Tensor incoming = gradients[0].contiguous();
     const at::Tensor of_x = x.new_empty(x.sizes());
@@ -39,7 +54,7 @@ struct Dense : Function<Dense> {
       of.result = rows_of(incoming);
       layer.backward(of, nullptr, nullptr);
     }
-    return {of_x, of_weight.rest(), of_bias.rest(), {}, {}};
+    return {of_x, of_weight.rest(), of_bias.rest(), {}, {}, {}};
   }
 };
 
@@ -51,9 +66,10 @@ struct AddAndNorm : Function<AddAndNorm> {
 
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
                             const at::Tensor& bias, const at::Tensor& residual,
-                            const at::Tensor& gain, const at::Tensor& shift, Call call) {
+                            const at::Tensor& gain, const at::Tensor& shift, const Hidden* result,
+                            Call call) {
     const LinearLayer layer(*call.multiplier, x, {weight, bias});
-    const at::Tensor normal = x.new_empty({x.size(0), weight.size(0)});
+    const at::Tensor& normal = result->normal;
     TORCH_CHECK(residual.sizes() == normal.sizes(), "the residual has another shape");
     const at::Tensor scales = x.new_empty(x.size(0));
     at::Tensor y = at::empty_like(normal);
@@ -92,8 +108,9 @@ struct AddAndNorm : Function<AddAndNorm> {
               simd::add_columns(of_y.from(rows.begin), {}, rows.size(), columns,
                                 of_shift->data_ptr<float>());
             });
-    return {of_x, of_weight.rest(), of_bias.rest(), of_residual, of_gain.rest(), of_shift.rest(),
-            {}};
+    return {
+        of_x, of_weight.rest(), of_bias.rest(), of_residual, of_gain.rest(), of_shift.rest(), {},
+        {}};
   }
 
   static simd::Norm norm_of(DropoutMask mask, const at::Tensor& gain, const at::Tensor& normal,
@@ -109,15 +126,17 @@ struct AddAndNorm : Function<AddAndNorm> {
 
 }  // namespace
 
-at::Tensor linear(const Multiplier& multiplier, const at::Tensor& x, const Affine& layer,
+at::Tensor linear(const Multiplier& multiplier, const Hidden& x, const Affine& layer,
                   bool rectified) {
-  return Dense::apply(x, layer.weight, layer.bias, rectified, &multiplier);
+  return Dense::apply(x.exact, layer.weight, layer.bias, &x, rectified, &multiplier);
 }
 
-at::Tensor add_and_norm(const Multiplier& multiplier, const at::Tensor& x, const Affine& out,
-                        DropoutMask mask, const at::Tensor& residual, const Affine& norm) {
-  return AddAndNorm::apply(x, out.weight, out.bias, residual, norm.weight, norm.bias,
-                           AddAndNorm::Call{&multiplier, mask});
+Hidden add_and_norm(const Multiplier& multiplier, const at::Tensor& x, const Affine& out,
+                    DropoutMask mask, const at::Tensor& residual, const Affine& norm) {
+  Hidden y{.normal = at::empty({x.size(0), out.weight.size(0)}, at::kFloat), .norm = norm};
+  y.exact = AddAndNorm::apply(x, out.weight, out.bias, residual, norm.weight, norm.bias, &y,
+                              AddAndNorm::Call{&multiplier, mask});
+  return y;
 }
 
 }  // namespace lockstep::transformer::cpu

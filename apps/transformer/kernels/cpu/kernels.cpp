@@ -26,6 +26,11 @@ class CpuKernels final : public Kernels {
 
   [[nodiscard]] at::Tensor linear(const at::Tensor& x, const Affine& layer,
                                   bool rectified) const override {
+    return cpu::linear(*layers_, {x}, layer, rectified);
+  }
+
+  [[nodiscard]] at::Tensor linear_after_norm(const Hidden& x, const Affine& layer,
+                                             bool rectified) const override {
     return cpu::linear(*layers_, x, layer, rectified);
   }
 
@@ -44,7 +49,7 @@ class CpuKernels final : public Kernels {
 
   [[nodiscard]] Hidden add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
                                     const at::Tensor& residual, const Affine& norm) const override {
-    return {cpu::add_and_norm(*layers_, x, out, mask, residual, norm)};
+    return cpu::add_and_norm(*layers_, x, out, mask, residual, norm);
   }
 
   [[nodiscard]] Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer,

@@ -13,10 +13,10 @@ at::Tensor dropout(const at::Tensor& x, DropoutMask mask);
 at::Tensor attention(const AttentionInput& input, const AttentionPattern& pattern,
                      DropoutMask mask);
 
-at::Tensor linear(const Multiplier& multiplier, const at::Tensor& x, const Affine& layer,
+at::Tensor linear(const Multiplier& multiplier, const Hidden& x, const Affine& layer,
                   bool rectified);
-at::Tensor add_and_norm(const Multiplier& multiplier, const at::Tensor& x, const Affine& out,
-                        DropoutMask mask, const at::Tensor& residual, const Affine& norm);
+Hidden add_and_norm(const Multiplier& multiplier, const at::Tensor& x, const Affine& out,
+                    DropoutMask mask, const at::Tensor& residual, const Affine& norm);
 
 Losses output_loss(const Multiplier& multiplier, const at::Tensor& hidden, const OutputLayer& layer,
                    const at::Tensor& labels, float smoothing);

@@ -42,7 +42,12 @@ dnnl_dim_t stride_of(const Bf16Matrix& matrix) {
 bool has_bf16_products() {
 #if HWY_ARCH_X86
   // Every processor with AMX has this too.
-  return __builtin_cpu_supports("avx512bf16") && (hwy::SupportedTargets() & HWY_AVX3) != 0;
+  if (!__builtin_cpu_supports("avx512bf16") || (hwy::SupportedTargets() & HWY_AVX3) == 0)
+    return false;
+  // Under a cap of its own, oneDNN may refuse every product.
+  const std::uint16_t zero = 0;
+  float product = 0;
+  return load_gemm()('N', 'N', 1, 1, 1, 1, &zero, 1, &zero, 1, 0, &product, 1) == dnnl_success;
 #else
   return false;
 #endif

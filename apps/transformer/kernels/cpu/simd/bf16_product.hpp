@@ -13,7 +13,7 @@ struct Bf16Matrix {
   bool transposed = false;
 };
 
-/// Whether the processor has instructions for it, and `--cpu-isa` allows them.
+/// Whether the processor has instructions for it, and no cap rules them out.
 bool has_bf16_products();
 
 /// The sums are in 32 bits.

@@ -39,6 +39,16 @@ void norm_forward(const Band rows, const Norm norm, const Rows residual, const f
   }
 }
 
+void affine_rows(const Band rows, std::int64_t width, const Rows normal, const float* gain,
+                 const float* shift, const Rows output) {
+  for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+    const float* x = normal[row];
+    float* y = output[row];
+#pragma omp simd
+    for (std::int64_t i = 0; i < width; ++i) y[i] = fused(x[i], gain[i], shift[i]);
+  }
+}
+
 void norm_backward(const Band rows, const Norm norm, const NormGradients of) {
   const auto width = static_cast<std::int32_t>(norm.width);
   const auto count = static_cast<float>(width);
@@ -69,10 +79,16 @@ HWY_AFTER_NAMESPACE();
 namespace lockstep::transformer::simd {
 
 HWY_EXPORT(norm_forward);
+HWY_EXPORT(affine_rows);
 HWY_EXPORT(norm_backward);
 
 void add_and_norm(Band rows, const Norm& norm, Rows residual, const float* shift, Rows output) {
   HWY_DYNAMIC_DISPATCH(norm_forward)(rows, norm, residual, shift, output);
+}
+
+void scale_and_shift(Band rows, std::int64_t width, Rows normal, const float* gain,
+                     const float* shift, Rows output) {
+  HWY_DYNAMIC_DISPATCH(affine_rows)(rows, width, normal, gain, shift, output);
 }
 
 void add_and_norm_backward(Band rows, const Norm& norm, const NormGradients& of) {

@@ -18,6 +18,10 @@ struct Norm {
 /// output = normalize(dropout(product) + residual) * gain + shift
 void add_and_norm(Band rows, const Norm& norm, Rows residual, const float* shift, Rows output);
 
+/// The last step of that again, to the same bits.
+void scale_and_shift(Band rows, std::int64_t width, Rows normal, const float* gain,
+                     const float* shift, Rows output);
+
 struct NormGradients {
   Rows output;
   Rows residual;

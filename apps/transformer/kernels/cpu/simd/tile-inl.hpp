@@ -111,7 +111,8 @@ class Tile {
   }
 
   Band rows_;
-  // The constructor of a `std::array` is not compiled for this target, so it could not make vectors.
+  // The constructor of a `std::array` is not compiled for this target, so it could not make
+  // vectors.
   hn::Vec<D> sums_[Height][Vectors];  // NOLINT(modernize-avoid-c-arrays)
 };
 
