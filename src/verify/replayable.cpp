@@ -52,8 +52,8 @@ void require_repeatable(const StoredSpan& span, const RunLog& log) {
   for (auto resume = log.resumes.rbegin(); resume != log.resumes.rend(); ++resume) {
     const auto& [update, change] = *resume;
     require(change.empty() || update <= span.from || update >= span.last().update,
-            "cannot replay {} across update {}, where it resumed on another platform: {}; start "
-            "the span there or later, or end it there or earlier",
+            "cannot replay {} across update {}, where it resumed on another platform: {}; give "
+            "a span whose checkpoints all lie on one side of that update",
             run, update, change);
   }
 }
