@@ -3,8 +3,8 @@
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 
-#include <cmath>
 #include <mutex>
+#include <numbers>
 
 #include "lockstep/portable.hpp"
 #include "lockstep/random.hpp"
@@ -14,7 +14,7 @@ namespace {
 
 RandomKey draw_key() {
   at::Generator generator = at::detail::getDefaultCPUGenerator();
-  const std::lock_guard lock(generator.mutex());
+  const std::scoped_lock lock(generator.mutex());
   return {generator.get<at::CPUGeneratorImpl>()->random64()};
 }
 
@@ -40,11 +40,13 @@ at::Tensor uniform_weights(at::IntArrayRef shape, double bound) {
 
 at::Tensor normal_weights(at::IntArrayRef shape, double deviation) {
   // The four have a variance of 2^32 / 12 each.
-  return random_weights(shape, [step = deviation * std::sqrt(3) * 0x1p-16](std::uint64_t bits) {
-    int sum = 2;
-    for (int shift = 0; shift < 64; shift += 16) sum += static_cast<std::int16_t>(bits >> shift);
-    return sum * step;
-  });
+  return random_weights(shape,
+                        [step = deviation * std::numbers::sqrt3 * 0x1p-16](std::uint64_t bits) {
+                          int sum = 2;
+                          for (int shift = 0; shift < 64; shift += 16)
+                            sum += static_cast<std::int16_t>(bits >> shift);
+                          return sum * step;
+                        });
 }
 
 at::Tensor sinusoids(std::int64_t positions, std::int64_t width) {

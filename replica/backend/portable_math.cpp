@@ -100,7 +100,7 @@ double polynomial(const std::array<double, count>& terms, double x) {
 }
 
 /// The first part has 32 bits, so that its product with an exponent is exact.
-constexpr double ln2_head = 0x1.62e42feep-1;
+constexpr double ln2_head = 0x1.62e42feep-1;  // NOLINT(modernize-use-std-numbers): it is cut short.
 constexpr double ln2_tail = 0x1.a39ef35793c76p-33;
 
 /// Beyond this, exp is 0 or infinite.

@@ -1,6 +1,7 @@
 #include "src/verify/replayable.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "src/checkpoint/experiment.hpp"
 #include "src/checkpoint/sections.hpp"
@@ -49,8 +50,7 @@ void require_repeatable(const StoredSpan& span, const RunLog& log) {
   }
 
   // The checkpoints from the other platform may all have been pruned.
-  for (auto resume = log.resumes.rbegin(); resume != log.resumes.rend(); ++resume) {
-    const auto& [update, change] = *resume;
+  for (const auto& [update, change] : std::views::reverse(log.resumes)) {
     require(change.empty() || update <= span.from || update >= span.last().update,
             "cannot replay {} across update {}, where it resumed on another platform: {}; give "
             "a span whose checkpoints all lie on one side of that update",

@@ -220,7 +220,7 @@ TEST_F(Kernel, AddAndNorm) {
     };
     const auto reference = [&]<class Real>(Real) {
       using M = plain::Matrix<Real>;
-      const M affine(parameters);
+      const auto affine = M(parameters);
       const auto all =
           plain::add_and_norm(M(x), mask, M(residual), affine[0], affine[1], M(incoming));
       return Results<Real>{all.output.values, all.of_residual.values, all.of_product.values};

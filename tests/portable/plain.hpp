@@ -82,7 +82,7 @@ inline double exp(double x) { return std::exp(x); }
 inline float exp(float x) {
   if (x < -60) return 0;
   const float n = std::fma(x, std::numbers::log2e_v<float>, 0x1.8p23F + 127) - (0x1.8p23F + 127);
-  const float r = std::fma(n, 2.12194440e-4F, std::fma(n, -0.693359375F, x));
+  const float r = std::fma(n, 2.12194440e-4F, std::fma(n, -355.0F / 512, x));
   float sum = 0;
   for (const float factorial : {720.F, 120.F, 24.F, 6.F, 2.F, 1.F, 1.F}) {
     sum = std::fma(sum, r, 1 / factorial);
