@@ -5,6 +5,7 @@
 
 #include <mutex>
 #include <numbers>
+#include <span>
 
 #include "lockstep/portable.hpp"
 #include "lockstep/random.hpp"
