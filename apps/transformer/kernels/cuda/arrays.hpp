@@ -45,6 +45,11 @@ inline void multiply(cuda::Product product) {
   cuda::launch(product);
 }
 
+/// sum += a * b, in 32 bits whatever the type of `a` and `b`.
+inline void add_product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& sum) {
+  multiply({.a = matrix_of(a), .b = matrix_of(b), .result = matrix_of(sum), .accumulates = true});
+}
+
 inline at::Tensor new_floats(const at::Tensor& beside, at::IntArrayRef shape) {
   return at::empty(shape, beside.options().dtype(at::kFloat));
 }
