@@ -112,6 +112,7 @@ endif()
 if(LOCKSTEP_APPS AND LOCKSTEP_TORCH)
   lockstep_add_tests(transformer_tests HAS_GPU_TESTS
     FOLDERS apps/transformer
+    SOURCES apps/transformer/kernels/cpu_kernels_test.cpp
     LIBRARIES lockstep_transformer lockstep::torch hwy::hwy)
   lockstep_compile_as_units(transformer_tests)
 
