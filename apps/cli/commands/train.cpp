@@ -84,6 +84,7 @@ int train(Arguments arguments) {
   if (!options.flags.parse(arguments)) return 0;
   check_together(options);
   replica_program();  // If it is missing, that should show before the text is read.
+  options.machine.check_cpu_isa();
   StopSignals signals;
   const TrainInputs inputs = TrainInputs::load(options, Access::write);
   note_caveats(options);

@@ -167,6 +167,7 @@ int translate(Arguments arguments) {
   TranslateFlags options;
   if (!options.flags.parse(arguments)) return 0;
   options.check();
+  options.machine.check_cpu_isa();
   nmt::TrainedModel model = nmt::read_model(*options.model);
   model.config.fused_kernels = *options.numerics.fused;
 

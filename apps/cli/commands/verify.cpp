@@ -119,6 +119,7 @@ int verify(Arguments arguments) {
   if (!chosen.flags.parse(arguments)) return 0;
   const std::filesystem::path run = the_run(chosen);
   replica_program();  // If it is missing, that should show before the text is read.
+  chosen.machine.check_cpu_isa();
   StopSignals signals;
 
   std::optional<ReplayProgress> progress;

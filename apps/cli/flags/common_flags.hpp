@@ -2,12 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "apps/cli/flags/flags.hpp"
 #include "apps/cli/flags/replica_program.hpp"
 #include "apps/text/scores.hpp"
 #include "lockstep/coordinator.hpp"
+#include "lockstep/machine.hpp"
 
 /// Flags that several commands have.
 namespace lockstep::cli {
@@ -31,6 +33,16 @@ struct MachineFlags {
     options.threads = *threads;
     options.cpu_isa = *cpu_isa;
     options.timeout = std::chrono::milliseconds(std::llround(*timeout * 1000));
+  }
+
+  /// An audit that asks for a set which this processor lacks must not seem to have checked it.
+  void check_cpu_isa() const {
+    if (*cpu_isa == "auto") return;
+    const std::vector<std::string> present =
+        inspect_machine({.worker_program = replica_program(), .cpu_isa = *cpu_isa}).cpu_isas;
+    if (std::ranges::count(present, *cpu_isa) > 0) return;
+    fmt::print(stderr, "warning: this processor has no {}, so {} is used\n", *cpu_isa,
+               present.front());
   }
 
   Flags& flags;

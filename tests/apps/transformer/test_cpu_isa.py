@@ -39,6 +39,22 @@ def test_a_set_that_cannot_be_is_refused():
     assert "--cpu-isa" in lockstep(*translate, "mmx", text="a\n", code=2)[1]
 
 
+def test_training_refuses_it_before_any_work(tmp_path):
+    foreign = "avx2" if platform.machine() == "aarch64" else "neon"
+    flags = ["--max-updates", 1, "--cpu-isa", foreign]
+    assert "another family" in lockstep(*fine_tuning(tmp_path / "run", *flags), code=2)[1]
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_set_that_the_processor_lacks_gives_a_warning():
+    if "avx512" in PRESENT or platform.machine() != "x86_64":
+        pytest.skip("this processor has every set of its family")
+    translate = ["translate", "--model", RELEASED / "model", "--cpu-isa"]
+    warning = f"this processor has no avx512, so {PRESENT[0]} is used"
+    assert warning in lockstep(*translate, "avx512", text="a\n")[1]
+    assert "processor" not in lockstep(*translate, PRESENT[0], text="a\n")[1]
+
+
 def test_a_run_resumes_under_another_cap_without_a_warning(tmp_path):
     for update, isa in enumerate([PRESENT[-1], PRESENT[0]], 1):
         flags = ["--max-updates", update, "--cpu-isa", isa, "--threads", update]
