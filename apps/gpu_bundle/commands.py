@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 BUNDLE = Path(__file__).resolve().parent
-LOCKSTEP = BUNDLE / "bin/lockstep"
 
 
 class FailedError(Exception):
@@ -46,8 +45,13 @@ class Command:
 
 @dataclass
 class Runner:
+    programs: Path
     logs: Path
     deadline: float
+
+    @property
+    def lockstep(self) -> Path:
+        return self.programs / "lockstep"
 
     @contextlib.contextmanager
     def start(self, name: str, *words: object, output: Path | None = None) -> Iterator[Command]:

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from commands import BUNDLE, LOCKSTEP, Command, FailedError, Runner, last_line, require
+from commands import BUNDLE, Command, FailedError, Runner, last_line, require
 from training_checks import Training
 
 Checks = dict[str, Callable[[], str]]
@@ -48,7 +48,6 @@ def use_this_machines_libraries(unpacked: Path) -> None:
     torch = importlib.util.find_spec("torch")
     if torch is None or torch.origin is None:
         sys.exit(f"error: {sys.executable} has no PyTorch; run this with a Python that has")
-    shutil.unpack_archive(BUNDLE / "libraries.tar.xz", unpacked)
     folders = [unpacked, Path(torch.origin).parent / "lib"]
     folders += [lib for entry in sys.path for lib in sorted(Path(entry).glob("nvidia/*/lib"))]
     inherited = os.environ.get("LD_LIBRARY_PATH", "").split(":")
@@ -64,13 +63,13 @@ def gpu_name(run: Runner) -> str:
 
 
 def why_no_gpu(run: Runner) -> str:
-    output = run("doctor", LOCKSTEP, "doctor", "--devices", "cpu", "--all-reduce-mb", 1)
+    output = run("doctor", run.lockstep, "doctor", "--devices", "cpu", "--all-reduce-mb", 1)
     return "".join(re.findall(r"GPU +none: (.*)", output)) or "PyTorch cannot use the GPU"
 
 
-def test_command(name: str) -> list[object]:
+def test_command(run: Runner, name: str) -> list[object]:
     program, pattern = TESTS[name]
-    return [BUNDLE / f"bin/{program}_tests", f"--gtest_filter={pattern}"]
+    return [run.programs / f"{program}_tests", f"--gtest_filter={pattern}"]
 
 
 def passed_tests(output: str) -> str:
@@ -80,11 +79,11 @@ def passed_tests(output: str) -> str:
 
 
 def test(run: Runner, name: str) -> str:
-    return passed_tests(run(name, *test_command(name)))
+    return passed_tests(run(name, *test_command(run, name)))
 
 
 def doctor(run: Runner) -> str:
-    output = run("doctor", LOCKSTEP, "doctor", "--devices", "0,0", "--all-reduce-mb", 4)
+    output = run("doctor", run.lockstep, "doctor", "--devices", "0,0", "--all-reduce-mb", 4)
     return "all-reduce " + ", ".join(re.findall(r"(\w+: correct)", output))
 
 
@@ -96,8 +95,8 @@ def sanitize(run: Runner, tool: str) -> str:
     words += ["--target-processes", "all", "--report-api-errors", "no"]
     # Each tensor then has an allocation of its own, whose borders memcheck knows.
     uncached = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1"]
-    model = run(f"{tool} model", *uncached, *words, *test_command("kernels"))
-    alone = [LOCKSTEP, "doctor", "--devices", 0, "--all-reduce-mb", 1]
+    model = run(f"{tool} model", *uncached, *words, *test_command(run, "kernels"))
+    alone = [run.lockstep, "doctor", "--devices", 0, "--all-reduce-mb", 1]
     replica = run(f"{tool} replica", *words, *alone)
     summaries = [last_line(output).strip("= ") for output in [model, replica]]
     return (
@@ -155,7 +154,7 @@ def rehearse(wanted: list[str], run: Runner, report: Report, folder: Path) -> No
 def prove(wanted: list[str], run: Runner, report: Report, folder: Path) -> None:
     """PyTorch compiles while the other checks run, and nothing else runs while it is timed."""
     left = run.deadline - time.monotonic()
-    early = Runner(run.logs, run.deadline - 0.4 * left * ("speed" in wanted))
+    early = Runner(run.programs, run.logs, run.deadline - 0.4 * left * ("speed" in wanted))
     checks = training_checks(Training(early, folder, on_gpu=True))
     checks["doctor"] = functools.partial(doctor, early)
     checks |= {tool: functools.partial(sanitize, early, tool) for tool in SANITIZERS}
@@ -163,8 +162,8 @@ def prove(wanted: list[str], run: Runner, report: Report, folder: Path) -> None:
 
     with contextlib.ExitStack() as stack:
         if "speed" in wanted:
-            words = [sys.executable, BUNDLE / "gpu_speed.py", "--lockstep", LOCKSTEP, "--hold"]
-            words += ["--data", BUNDLE / "data", "--compile-seconds", f"{0.6 * left:.0f}"]
+            words = [sys.executable, BUNDLE / "gpu_speed.py", "--lockstep", run.lockstep]
+            words += ["--hold", "--data", BUNDLE / "data", "--compile-seconds", f"{0.6 * left:.0f}"]
             benchmark = stack.enter_context(run.start("speed", *words))
         if "main" in wanted:
             report.check("main", checks["main"])
@@ -190,11 +189,13 @@ def main() -> None:
         logs.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         parser.error(f"--logs cannot be the folder {logs}: {error.strerror}")
-    run, report = Runner(logs, time.monotonic() + args.seconds), Report(logs)
+    deadline, report = time.monotonic() + args.seconds, Report(logs)
     print(f"The logs are in {logs}", flush=True)
 
     with tempfile.TemporaryDirectory() as folder:
-        use_this_machines_libraries(Path(folder))
+        run = Runner(Path(folder) / "programs", logs, deadline)
+        use_this_machines_libraries(run.programs)
+        shutil.unpack_archive(BUNDLE / "programs.tar.xz", run.programs)
         try:
             gpu = gpu_name(run)
         except FailedError as error:

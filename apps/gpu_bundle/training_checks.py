@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from commands import BUNDLE, LOCKSTEP, Runner, require
+from commands import BUNDLE, Runner, require
 from runs import events
 
 HELD_OUT = 500
@@ -38,7 +38,7 @@ class Training:
         return ["--devices", "cpu", "--replicas", replicas]
 
     def command(self, name: str, replicas: int, flags: str) -> list[object]:
-        words: list[object] = [LOCKSTEP, "train", "--out", self.folder / name]
+        words: list[object] = [self.run.lockstep, "train", "--out", self.folder / name]
         for side in ["source", "target"]:
             words += [f"--{side}", self.folder / f"train.{side}"]
         words += ["--spm-model", BUNDLE / "data/vocabulary.spm", *self.machine(replicas)]
@@ -54,9 +54,9 @@ class Training:
         text = self.folder / "test.out"
         translate = ["translate", "--model", self.folder / "main/model", *self.machine(1)]
         translate += ["--input", self.folder / "test.source"]
-        self.run("main translate", LOCKSTEP, *translate, output=text)
+        self.run("main translate", self.run.lockstep, *translate, output=text)
         score = ["score", "--reference", self.folder / "test.target", "--input", text]
-        bleu = float(re.findall(r"BLEU\D+([\d.]+)", self.run("main score", LOCKSTEP, *score))[0])
+        bleu = float(re.findall(r"BLEU\D+([\d.]+)", self.run("main score", self.run.lockstep, *score))[0])
         seen = (
             f"loss {updates[0]['loss']:.2f} to {updates[-1]['loss']:.2f} in {len(updates)} updates"
         )
