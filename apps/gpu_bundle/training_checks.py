@@ -56,7 +56,8 @@ class Training:
         translate += ["--input", self.folder / "test.source"]
         self.run("main translate", self.run.lockstep, *translate, output=text)
         score = ["score", "--reference", self.folder / "test.target", "--input", text]
-        bleu = float(re.findall(r"BLEU\D+([\d.]+)", self.run("main score", self.run.lockstep, *score))[0])
+        scores = self.run("main score", self.run.lockstep, *score)
+        bleu = float(re.findall(r"BLEU\D+([\d.]+)", scores)[0])
         seen = (
             f"loss {updates[0]['loss']:.2f} to {updates[-1]['loss']:.2f} in {len(updates)} updates"
         )
