@@ -47,8 +47,9 @@ class Host {
 
 /// This machine. It runs `program`, or the running one if that is empty. The workers get the
 /// `segments` from `Worker::segment`, by their place in the list. Those must live until the last
-/// worker has started.
+/// worker has started. The `arguments` come before the one that tells a worker its rank.
 std::shared_ptr<Host> local_host(std::string program = {},
-                                 std::vector<const SharedSegment*> segments = {});
+                                 std::vector<const SharedSegment*> segments = {},
+                                 std::vector<std::string> arguments = {});
 
 }  // namespace lockstep::futures

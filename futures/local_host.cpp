@@ -22,8 +22,11 @@ std::string shown_name(const std::string& program) {
 
 class LocalHost final : public Host {
  public:
-  LocalHost(std::string program, std::vector<const SharedSegment*> segments)
-      : program_(std::move(program)), segments_(std::move(segments)) {}
+  LocalHost(std::string program, std::vector<const SharedSegment*> segments,
+            std::vector<std::string> arguments)
+      : program_(std::move(program)),
+        segments_(std::move(segments)),
+        arguments_(std::move(arguments)) {}
 
   Started start(int rank, const Environment& environment) override {
     std::array<int, 2> ends{};
@@ -38,6 +41,7 @@ class LocalHost final : public Host {
         .arguments = {shown_name(program_), fmt::format("{}{}", launch::rank_flag, rank)},
         .environment = environment,
         .descriptors = {theirs.get(), abort_segment_.descriptor()}};
+    command.arguments.insert(command.arguments.begin() + 1, arguments_.begin(), arguments_.end());
     command.environment[launch::parent_variable] = std::to_string(::getpid());
     for (const SharedSegment* each : segments_) command.descriptors.push_back(each->descriptor());
     return {std::make_unique<ChildProcess>(command), std::move(ours)};
@@ -48,14 +52,16 @@ class LocalHost final : public Host {
  private:
   std::string program_;
   std::vector<const SharedSegment*> segments_;
+  std::vector<std::string> arguments_;
   SharedSegment abort_segment_{"lockstep-abort"};
   SharedAbortFlag abort_flag_{abort_segment_};
 };
 
 }  // namespace
 
-std::shared_ptr<Host> local_host(std::string program, std::vector<const SharedSegment*> segments) {
-  return std::make_shared<LocalHost>(std::move(program), std::move(segments));
+std::shared_ptr<Host> local_host(std::string program, std::vector<const SharedSegment*> segments,
+                                 std::vector<std::string> arguments) {
+  return std::make_shared<LocalHost>(std::move(program), std::move(segments), std::move(arguments));
 }
 
 }  // namespace lockstep::futures

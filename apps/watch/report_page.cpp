@@ -99,7 +99,7 @@ std::string charts(Runs runs) {
          figure(runs, "Validation loss", &RunHistory::validation, "loss") +
          figure(runs, "BLEU", &RunHistory::validation, "bleu") +
          figure(runs, "Learning rate", &RunHistory::training, "lr") +
-         figure(runs, "Target tokens a second", &RunHistory::training, "tokens_per_second") +
+         figure(runs, "Tokens or samples a second", &RunHistory::training, "tokens_per_second") +
          figure(runs, "chrF", &RunHistory::validation, "chrf") + "</div>\n";
 }
 

@@ -85,6 +85,11 @@ struct CoordinatorOptions {
   /// "avx512", "avx2", "sse4", "neon", "scalar", or "auto" for no cap. A processor that lacks the
   /// set uses its own best. A set of another family of processors is a `UsageError`.
   std::string cpu_isa = "auto";
+  /// For a `worker_program` that is an interpreter. They come before Lockstep's own argument, and
+  /// the program leaves them out of what it gives to `serve_if_replica`.
+  std::vector<std::string> worker_arguments{};
+  /// Environment variables for the replicas, beside those of this process.
+  Properties worker_environment{};
 };
 
 enum class Weights : std::uint8_t {

@@ -28,6 +28,10 @@ class DataSource {
   /// Checkpoints record it, unless it is empty, and resuming with another one is refused. So it
   /// is an identity that never changes its spelling, and no message.
   [[nodiscard]] virtual std::string description() const { return {}; }
+
+  /// If true, an update's batches reach the replicas before the update ahead of it begins. That
+  /// suits batches which only name their samples, for `Model::prepare` to load in the background.
+  [[nodiscard]] virtual bool sends_early() const { return false; }
 };
 
 /// The updates of the first `epochs`, to give a warm-up or a schedule's length in epochs.

@@ -23,6 +23,30 @@ class Future;
 template <class T>
 class Promise;
 
+/// While one lives, each wait of its thread for a result calls `poll` about twenty times a second.
+/// What that throws ends the wait, and comes out of the function that was waiting. The call that
+/// was waited for still goes on, so destroy a coordinator whose state was being read or set.
+class WaitHook {
+ public:
+  explicit WaitHook(std::function<void()> poll)
+      : poll_(std::move(poll)), outer_(std::exchange(innermost(), this)) {}
+  WaitHook(const WaitHook&) = delete;
+  WaitHook& operator=(const WaitHook&) = delete;
+  ~WaitHook() { innermost() = outer_; }
+
+ private:
+  template <class T>
+  friend class Future;
+
+  static const WaitHook*& innermost() {
+    static thread_local const WaitHook* hook = nullptr;
+    return hook;
+  }
+
+  std::function<void()> poll_;
+  const WaitHook* outer_;
+};
+
 namespace detail {
 
 template <class T>
@@ -148,6 +172,8 @@ class Future {
 
   /// Waits, then returns the value or throws the exception.
   T get() {
+    const WaitHook* hook = WaitHook::innermost();
+    while (hook != nullptr && !wait_for(std::chrono::milliseconds(50))) hook->poll_();
     detail::Outcome<T> outcome = release()->take();
     if (outcome.index() == 1) std::rethrow_exception(std::get<1>(outcome));
     if constexpr (!std::is_void_v<T>) return std::get<0>(std::move(outcome));

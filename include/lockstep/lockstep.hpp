@@ -15,6 +15,7 @@
 #include "lockstep/model.hpp"
 #include "lockstep/portable.hpp"
 #include "lockstep/profiler.hpp"
+#include "lockstep/progress.hpp"
 #include "lockstep/reproducibility.hpp"
 #include "lockstep/scaling.hpp"
 #include "lockstep/schedule.hpp"

@@ -40,7 +40,7 @@ struct Machine {
   std::vector<std::string> cpu_isas{};
 };
 
-/// Of the options, only `worker_program` and `cpu_isa` count.
+/// Of the options, only `cpu_isa` and those of the worker program count.
 Machine inspect_machine(const CoordinatorOptions& options = {});
 
 struct AllReduceTrial {

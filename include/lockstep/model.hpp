@@ -47,7 +47,7 @@ struct TensorSpec {
   DType dtype = DType::f32;
 };
 
-/// All the state of a model. Names are unique across both lists.
+/// All the state of a model. Names are unique across the lists.
 struct ModelSpec {
   /// What the optimizer trains, all `f32`. List them in the order of the forward pass: gradients
   /// are exchanged from the end of the list.
@@ -59,6 +59,10 @@ struct ModelSpec {
   /// between passes. The sum over the replicas is then kept there, which saves as much memory as
   /// the weights take.
   bool lends_gradients = false;
+  /// Tensors that never change, such as frozen weights. CPU replicas share one copy, and there is
+  /// no gradient or optimizer state for them. A checkpoint holds only their hash, so the model must
+  /// give the same values each time that it is built.
+  std::vector<TensorSpec> constants{};
 };
 
 /// Where each tensor of a `ModelSpec` lies, in its order. All are dense and 256-byte aligned.
@@ -67,6 +71,7 @@ struct ModelMemory {
   std::vector<std::byte*> buffers{};
   /// Unless it is empty, it stands in place of `parameters`. See `Model::takes_rounded_weights`.
   std::vector<std::uint16_t*> rounded{};
+  std::vector<std::byte*> constants{};  ///< Empty in `Model::initialize`.
 };
 
 /// The memory that one batch's gradient is added to. Under `Reduction::ordered` it starts at zero.
@@ -114,8 +119,11 @@ class Model {
   /// Writes the initial values into zeroed host memory. Called on one replica, before `bind`.
   virtual void initialize(const ModelMemory& host) = 0;
 
+  /// The same for `ModelSpec::constants`, if there are any, but into device memory.
+  virtual void initialize_constants(const std::vector<std::byte*>& /*device*/) {}
+
   /// Hands over the device memory that holds the state from now on. CPU replicas all share one copy
-  /// of the parameters, so a model must never write to those.
+  /// of the parameters and the constants, so a model must never write to those.
   virtual void bind(const ModelMemory& device) = 0;
 
   /// Turns a batch into device data, of any type, for `forward` or `evaluate`.

@@ -24,6 +24,8 @@ struct ReproducibilityCheck {
   TrainerOptions trainer{.max_updates = 4};
   /// The first gives the reference. With fewer GPUs than these, name one twice in `devices`.
   std::vector<int> replicas{1, 2, 3};
+  /// Whether there is one more run, in which a replica is killed halfway.
+  bool kills = false;
 };
 
 struct Difference {

@@ -82,7 +82,7 @@ struct TrainerOptions {
   /// It is not read if the run resumes.
   std::optional<WarmStart> warm_start{};
 
-  /// When a replica is lost, the run restarts them all from its latest snapshot in memory.
+  /// When a replica is lost, the run restarts them all from its latest snapshot.
   std::chrono::duration<double> snapshot_interval = std::chrono::seconds(30);
   /// It gives up after so many restarts in a row. The count goes back to zero once there is a
   /// snapshot past the update that failed.
@@ -94,6 +94,9 @@ struct TrainerOptions {
   Properties settings{};
   /// They must outlive the trainer.
   std::vector<Callback*> callbacks{};
+  /// Whether the snapshot lies in `directory`, and not in memory. That saves a copy of the weights
+  /// and of the optimizer's state, but the run waits while a snapshot or a checkpoint is written.
+  bool snapshots_on_disk = false;
 };
 
 /// The whole training loop. Under the default strategy, a run that loses replicas, or is stopped

@@ -117,6 +117,13 @@ struct Join {
   Precision precision = Precision::fp32;
 };
 
+/// Follows `Join` if the model has constants, and gives all replicas those of rank 0.
+struct ShareConstants {
+  static constexpr std::string_view name = "share_constants";
+  static constexpr bool collective = true;
+  using Reply = std::uint64_t;  ///< Their checksum.
+};
+
 /// Allocates what a step of up to so many batches needs. All replicas get it, but none waits.
 struct Reserve {
   static constexpr std::string_view name = "reserve";

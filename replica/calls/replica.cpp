@@ -40,8 +40,12 @@ Replica::Replica(Device& device, std::unique_ptr<Communicator> communicator,
   if (extensions_.before_step) hook_.emplace(sync_->shard_group(), extensions_.before_step);
   if (communicator_->rank() == 0) {
     model_->initialize(world_.layout.memory(snapshot_.weights(), snapshot_.buffers()));
+    if (!constants_.places().empty()) model_->initialize_constants(constants_.places());
   }
-  model_->bind(state_.memory());
+  ModelMemory memory = state_.memory();
+  memory.constants = constants_.places();
+  model_->bind(memory);
+  ::malloc_trim(0);  // The model has no more use for the tensors that it was built with.
 }
 
 Replica::~Replica() {

@@ -9,6 +9,7 @@
 #include "replica/gradient/before_step_hook.hpp"
 #include "replica/optimizer/loss_scaler.hpp"
 #include "replica/optimizer/sharded_optimizer.hpp"
+#include "replica/state/constants.hpp"
 #include "replica/sync/strategy.hpp"
 
 namespace lockstep::replica {
@@ -27,6 +28,9 @@ class Replica {
   [[nodiscard]] const SnapshotIndex& snapshot_index() const { return snapshot_.index(); }
 
   // In replica.cpp: the state.
+  std::uint64_t share_constants(const rpc::ShareConstants& /*request*/) {
+    return constants_.share();
+  }
   void reserve(const rpc::Reserve& request);
   void set_seed(const rpc::SetSeed& request) { seed_ = request.seed; }
   rpc::SaveReply save_checkpoint(const rpc::SaveCheckpoint& request);
@@ -91,6 +95,7 @@ class Replica {
 
   std::unique_ptr<Communicator> communicator_;
   Workspace world_;
+  Constants constants_{world_};
   Extensions extensions_;
   std::unique_ptr<SyncStrategy> sync_;
   ModelState& state_;

@@ -29,8 +29,8 @@ class Service {
     server_.on<rpc::Inspect>(inspect);
     server_.on<rpc::MakeUniqueId>([](const rpc::MakeUniqueId&) { return make_unique_id(); });
     route(&Service::open_device, &Service::init, &Service::join, &Service::try_all_reduce);
-    route(&Replica::reserve, &Replica::set_seed, &Replica::save_checkpoint,
-          &Replica::load_checkpoint, &Replica::take_spans);
+    route(&Replica::share_constants, &Replica::reserve, &Replica::set_seed,
+          &Replica::save_checkpoint, &Replica::load_checkpoint, &Replica::take_spans);
     route(&Replica::prepare_batch, &Replica::begin_update, &Replica::forward, &Replica::update,
           &Replica::zero_grad, &Replica::check_overflow);
     route(&Replica::evaluate, &Replica::evaluate_set, &Replica::call_one, &Replica::call_all,

@@ -31,6 +31,10 @@ Layout::Layout(ModelSpec model) : spec(std::move(model)) {
     buffer_offsets.push_back(buffer_bytes);
     buffer_bytes += round_up(size_of(buffer), buffer_alignment);
   }
+  for (const TensorSpec& constant : spec.constants) {
+    constant_offsets.push_back(constant_bytes);
+    constant_bytes += round_up(size_of(constant), buffer_alignment);
+  }
   if (elements == 0) throw UsageError("the model has no parameters to train");
 }
 

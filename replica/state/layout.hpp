@@ -32,6 +32,8 @@ struct Layout {
   std::size_t elements = 0;
   std::vector<std::size_t> buffer_offsets;  ///< In bytes.
   std::size_t buffer_bytes = 0;
+  std::vector<std::size_t> constant_offsets;  ///< In bytes.
+  std::size_t constant_bytes = 0;
 };
 
 inline std::size_t round_up(std::size_t value, std::size_t unit) {

@@ -1,9 +1,9 @@
 #include "replica/state/model_state.hpp"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <utility>
+
+#include "replica/state/checksum.hpp"
 
 namespace lockstep::replica {
 
@@ -90,18 +90,8 @@ void ModelState::await_stages(std::size_t count) {
 
 std::uint64_t ModelState::checksum() {
   await_all();
-  constexpr std::size_t bytes_at_a_time = 4 << 20;
   const void* array = rounded_ != nullptr ? static_cast<void*>(rounded_) : weights_;
-  const std::size_t size = workspace_.layout.elements * width_of(encoding_);
-  Bytes part(std::min(size, bytes_at_a_time));
-  std::uint64_t hash = 0;
-  for (std::size_t first = 0; first < size; first += part.size()) {
-    const std::size_t bytes = std::min(part.size(), size - first);
-    workspace_.device.copy(part.data(), static_cast<const std::byte*>(array) + first, bytes);
-    workspace_.communicator.wait();
-    hash = XXH3_64bits_withSeed(part.data(), bytes, hash);
-  }
-  return hash;
+  return checksum_of(workspace_, array, workspace_.layout.elements * width_of(encoding_));
 }
 
 void ModelState::save(const SnapshotView& snapshot) const {

@@ -87,6 +87,10 @@ fs::path CheckpointStore::path_of(std::int64_t update) const {
   return run_ / folder / checkpoint_name(update);
 }
 
+fs::path CheckpointStore::scratch() const {
+  return run_ / folder / (std::string("snapshot") + partial_suffix);
+}
+
 std::vector<fs::path> CheckpointStore::list(const fs::path& run) {
   if (!fs::is_directory(run / folder)) return {};
   std::map<std::int64_t, fs::path> by_update;

@@ -31,6 +31,8 @@ class CheckpointStore {
   CheckpointStore(std::filesystem::path run, int keep_last, Listeners listeners);
 
   [[nodiscard]] std::filesystem::path path_of(std::int64_t update) const;
+  /// For a snapshot, which is no checkpoint of the run. `tidy_up` removes it.
+  [[nodiscard]] std::filesystem::path scratch() const;
 
   /// The checkpoints of a run, oldest first.
   static std::vector<std::filesystem::path> list(const std::filesystem::path& run);

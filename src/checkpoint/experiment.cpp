@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "src/checkpoint/sections.hpp"
+#include "src/support/escape.hpp"
 
 namespace lockstep {
 namespace {
@@ -35,11 +36,8 @@ std::string excerpt_of(const std::string& value, std::size_t place) {
   const bool from_start = value.size() <= most_bytes || place <= most_bytes / 2;
   const std::size_t begin = from_start ? 0 : character_at(place - most_bytes / 2);
   const std::size_t end = character_at(begin + most_bytes);
-  std::string shown = begin > 0 ? "..." : "";
-  for (const unsigned char byte : std::string_view(value).substr(begin, end - begin)) {
-    shown += byte < ' ' ? fmt::format("\\x{:02x}", byte) : std::string(1, static_cast<char>(byte));
-  }
-  return end < value.size() ? shown + "..." : shown;
+  return (begin > 0 ? "..." : "") + escape_controls(value.substr(begin, end - begin)) +
+         (end < value.size() ? "..." : "");
 }
 
 void list_changes(Properties before, Properties now, std::vector<std::string>& changes,

@@ -12,6 +12,8 @@
 namespace lockstep {
 namespace {
 
+constexpr const char* constants_field = "frozen_weights.hash";
+
 std::optional<LossScaling> loss_scaling_of(const CoordinatorOptions& options) {
   if (options.precision != Precision::fp16) return std::nullopt;
   const auto [initial, growth_interval, minimum] = options.loss_scaling;
@@ -60,6 +62,7 @@ void Coordinator::Impl::start(Launcher::Launched launched) {
   dispatcher_ = sync.dispatcher(pool(), last_id_);
   init();
   join();
+  if (!outline.spec.constants.empty()) share_constants();
   reserve(std::max(reserved_batches_, pool().size()));
   const LossScale scale{loss_scaling ? loss_scaling->initial : 1};
   load({{.model = true}, rpc::Position{.seed = options.seed, .loss_scale = scale}});
@@ -101,6 +104,21 @@ void Coordinator::Impl::join() {
                           options.measure_noise,
                           options.precision};
   launcher.snapshot().start(pool().call_all(request).get().front());
+}
+
+void Coordinator::Impl::share_constants() {
+  const std::uint64_t checksum = pool().call_all(rpc::ShareConstants{}).get().front();
+  const std::string hash = fmt::format("{:016x}", checksum);
+  if (constants_hash_.empty()) constants_hash_ = hash;
+  require_same_constants(hash, "the new replicas");
+}
+
+void Coordinator::Impl::require_same_constants(const std::string& hash,
+                                               std::string_view whose) const {
+  require(hash == constants_hash_,
+          "the frozen weights of {} are not those that the model was first built with here; they "
+          "are not stored, so the model must give the same ones each time",
+          whose);
 }
 
 /// The CPU's memory is not reserved, since the system promises none before it is used.
@@ -157,6 +175,7 @@ Properties Coordinator::Impl::option_fields() const {
   all.insert(sync.fields.begin(), sync.fields.end());
   all["precision"] = precisions.at(static_cast<std::size_t>(options.precision));
   all["reduction"] = options.reduction == Reduction::fast ? "fast" : "ordered";
+  if (!constants_hash_.empty()) all[constants_field] = constants_hash_;
   if (loss_scaling) {
     // The minimum only decides when a run gives up, so a resumed run may have another.
     all["loss_scaling.initial"] = fmt::to_string(loss_scaling->initial);
@@ -181,6 +200,9 @@ Properties Coordinator::Impl::platform_fields() const {
 }
 
 rpc::LoadCheckpoint Coordinator::Impl::stage(const Checkpoint& checkpoint) {
+  if (const auto hash = section_of(checkpoint, "options").extract(constants_field)) {
+    require_same_constants(hash.mapped(), "the checkpoint");
+  }
   // The local state of another strategy means nothing under this one.
   const bool local = !checkpoint.replicas.empty() && sync_fields_of(checkpoint) == sync.fields;
   const bool noise = options.measure_noise && !checkpoint.noise.empty();

@@ -56,6 +56,8 @@ class Coordinator::Impl {
   void start(Launcher::Launched launched);
   void init();
   void join();
+  void share_constants();
+  void require_same_constants(const std::string& hash, std::string_view whose) const;
   [[nodiscard]] bool profiles_replicas() const;
   [[nodiscard]] Properties option_fields() const;
   [[nodiscard]] Properties platform_fields() const;
@@ -64,6 +66,7 @@ class Coordinator::Impl {
   rpc::BatchId last_id_ = 0;
   std::unique_ptr<Dispatcher> dispatcher_;
   int reserved_batches_ = 0;
+  std::string constants_hash_;  ///< Empty if the model has none.
 };
 
 }  // namespace lockstep

@@ -38,10 +38,12 @@ Launcher::Launcher(CoordinatorOptions options)
 Launcher::Launched Launcher::launch() const {
   const futures::SharedSegment exchange("lockstep-exchange");
   futures::PoolOptions plan{
-      .host = futures::local_host(options_.worker_program, {&exchange, &snapshot_segment_}),
+      .host = futures::local_host(options_.worker_program, {&exchange, &snapshot_segment_},
+                                  options_.worker_arguments),
       .timeout = std::max(call_limit(options_), rpc::least_start_up_time)};
   for (int rank = 0; rank < devices_.count(); ++rank) {
     futures::Environment environment = devices_.environment(rank);
+    environment.insert(options_.worker_environment.begin(), options_.worker_environment.end());
     // Without one order of launches on all ranks, several communicators can deadlock each other.
     if (options_.comm_streams > 1) environment["NCCL_LAUNCH_ORDER_IMPLICIT"] = "1";
     plan.workers.push_back({devices_.label(rank), std::move(environment)});

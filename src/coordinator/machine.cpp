@@ -9,9 +9,12 @@ namespace lockstep {
 
 Machine inspect_machine(const CoordinatorOptions& options) {
   replica::check_cpu_isa(options.cpu_isa);
-  futures::ProcessPool child({.workers = {{"GPU probe"}},
-                              .host = futures::local_host(options.worker_program),
-                              .timeout = rpc::least_start_up_time});
+  const futures::Environment environment(options.worker_environment.begin(),
+                                         options.worker_environment.end());
+  futures::ProcessPool child(
+      {.workers = {{"GPU probe", environment}},
+       .host = futures::local_host(options.worker_program, {}, options.worker_arguments),
+       .timeout = rpc::least_start_up_time});
   Machine machine = child.call(0, rpc::Inspect{options.cpu_isa}).get();
   machine.compiler = LOCKSTEP_COMPILER;
   machine.cores = usable_cores();

@@ -96,4 +96,15 @@ void Reporter::operator()(const OutOfMemoryReport& report) {
   callbacks_.each(&Callback::on_out_of_memory, report);
 }
 
+void Reporter::log_times(std::int64_t update, const Profiler& profiler) {
+  std::map<int, Trainer::Fields> ranks;
+  for (const auto& [rank, phase, count, seconds] : profiler.totals()) {
+    if (rank == Span::coordinator) continue;
+    ranks.try_emplace(rank, Trainer::Fields{{"update", update}, {"rank", rank}})
+        .first->second.emplace_back(
+            phase, seconds - std::exchange(logged_seconds_[{rank, phase}], seconds));
+  }
+  for (const auto& [rank, fields] : ranks) log_.write("time", fields);
+}
+
 }  // namespace lockstep

@@ -24,12 +24,15 @@ class Reporter {
   void operator()(const ValidationReport& report);
   void operator()(const RecoveryReport& report);
   void operator()(const OutOfMemoryReport& report);
+  /// Logs where each replica's time has gone since the last such call.
+  void log_times(std::int64_t update, const Profiler& profiler);
 
  private:
   EventLog log_;
   Callbacks& callbacks_;
   bool several_steps_;
   bool logs_staleness_;
+  std::map<std::pair<int, std::string>, double> logged_seconds_;  ///< By rank and phase.
 };
 
 }  // namespace lockstep

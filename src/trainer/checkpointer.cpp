@@ -24,12 +24,15 @@ bool Checkpointer::start() {
   if (options.warm_start && CheckpointStore::list(options.directory).empty())
     warm_start(*options.warm_start);
   run_.replicas.zero_grad();  // What is pending from before the run is in no snapshot.
-  take_snapshot();
-  if (std::optional<CheckpointStore::Newest> saved = store_.read_newest()) {
-    resume_from(std::move(*saved));
+  snapshot_in_memory();
+  if (!CheckpointStore::list(options.directory).empty()) {
+    const Checkpoint fresh = without_tensors(snapshot_.fields());
+    snapshot_.replace({});  // To make room.
+    resume_from(store_.read_newest().value(), fresh);
     return true;
   }
   store_.tidy_up({});
+  if (options.snapshots_on_disk) snapshot_.move_to_disk();
   run_.batch_sizes.start();
   return false;
 }
@@ -45,54 +48,67 @@ void Checkpointer::warm_start(const WarmStart& from) {
   }
 }
 
-void Checkpointer::resume_from(CheckpointStore::Newest saved) {
-  const auto checkpoint = std::make_shared<Checkpoint>(std::move(saved.checkpoint));
-  const std::string change = experiment_change(*checkpoint, *snapshot_);
+void Checkpointer::resume_from(CheckpointStore::Newest saved, const Checkpoint& fresh) {
+  const std::string change = experiment_change(saved.checkpoint, fresh);
   require(change.empty(),
           "cannot resume from {}: {}; change it back, or train into another directory",
           saved.path.string(), change);
-  const std::string unclaimed = run_.callbacks.unclaimed_in(*checkpoint);
+  const std::string unclaimed = run_.callbacks.unclaimed_in(saved.checkpoint);
   require(unclaimed.empty(),
           "cannot resume from {}: it has the state of {}, and no callback has that name()",
           saved.path.string(), unclaimed);
   store_.tidy_up(saved.path);
 
-  snapshot_state_ = TrainerState::from(*checkpoint);
-  const ResumeReport report{saved.path, snapshot_state_.update,
-                            platform_change(*checkpoint, *snapshot_), saved.damage};
-  const bool timings_hold = same_platform(*checkpoint, *snapshot_);
-  replace_snapshot(checkpoint);
+  snapshot_.replace(std::move(saved.checkpoint));
+  if (run_.options.snapshots_on_disk) snapshot_.leave_to(saved.path);
+  Checkpoint& resumed = snapshot_.fields();
+  snapshot_state_ = TrainerState::from(resumed);
+  const ResumeReport report{saved.path, snapshot_state_.update, platform_change(resumed, fresh),
+                            saved.damage};
   rewind();
-  run_.batch_sizes.resume(*checkpoint, report.update, timings_hold);
+  run_.batch_sizes.resume(resumed, report.update, same_platform(resumed, fresh));
   run_.report(report);
   // A recovery does not repeat `on_resume`, so what that has done becomes part of the snapshot.
-  run_.save(*checkpoint);
+  run_.save(resumed);
+}
+
+void Checkpointer::load_replicas() {
+  run_.replicas.load_checkpoint(*snapshot_.whole());
+  ::malloc_trim(0);  // It may have been read from disk.
+}
+
+void Checkpointer::restart_replicas() {
+  run_.replicas.restart(*snapshot_.whole());
+  ::malloc_trim(0);
 }
 
 void Checkpointer::take_snapshot() {
+  snapshot_in_memory();
+  if (run_.options.snapshots_on_disk) snapshot_.move_to_disk();
+}
+
+void Checkpointer::snapshot_in_memory() {
   const Profiler::Scope timed(run_.replicas.options().profiler, "snapshot");
   Checkpoint checkpoint = run_.replicas.save_checkpoint();
   require_finite(run_.state.update, checkpoint, run_.replicas.options());
   run_.save(checkpoint);
-  replace_snapshot(std::make_shared<const Checkpoint>(std::move(checkpoint)));
+  snapshot_.replace(std::move(checkpoint));
   snapshot_state_ = run_.state;
   taken_ = Clock::now();
 }
 
-void Checkpointer::replace_snapshot(std::shared_ptr<const Checkpoint> snapshot) {
-  snapshot_ = std::move(snapshot);
-  ::malloc_trim(0);  // Or the heap would keep the old one's pages.
-}
-
 void Checkpointer::rewind() {
   run_.state = snapshot_state_;
-  run_.load(*snapshot_);
+  run_.load(snapshot_.fields());
 }
 
 void Checkpointer::save() {
   store_.wait();  // So that no more than two copies of the state are held.
   run_.callbacks.each(&Callback::on_save, run_.state.update);
-  take_snapshot();
+  if (const Profiler* profiler = run_.replicas.options().profiler) {
+    run_.report.log_times(run_.state.update, *profiler);
+  }
+  snapshot_in_memory();
   write_snapshot();
 }
 
@@ -102,8 +118,11 @@ void Checkpointer::flush_snapshot() {
 }
 
 void Checkpointer::write_snapshot() {
-  store_.save(snapshot_, snapshot_state_.update, snapshot_state_.best_updates());
+  store_.save(snapshot_.whole(), snapshot_state_.update, snapshot_state_.best_updates());
   run_.state.unsaved = snapshot_state_.unsaved = false;
+  if (!run_.options.snapshots_on_disk) return;
+  store_.wait();
+  snapshot_.leave_to(store_.path_of(snapshot_state_.update));
 }
 
 }  // namespace lockstep

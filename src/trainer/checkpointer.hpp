@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "src/checkpoint/checkpoint_store.hpp"
+#include "src/checkpoint/snapshot.hpp"
 #include "src/trainer/run.hpp"
 
 namespace lockstep {
@@ -18,7 +19,10 @@ class Checkpointer {
   /// have yet to load it. Throws `UsageError` if the checkpoint is of another experiment.
   [[nodiscard]] bool start();
 
-  [[nodiscard]] const Checkpoint& snapshot() const { return *snapshot_; }
+  /// Gives the snapshot to the replicas, or to new ones in their place.
+  void load_replicas();
+  void restart_replicas();
+
   [[nodiscard]] std::int64_t snapshot_update() const { return snapshot_state_.update; }
   [[nodiscard]] bool snapshot_is_due() const {
     return Clock::now() - taken_ >= run_.options.snapshot_interval;
@@ -40,13 +44,13 @@ class Checkpointer {
   using Clock = std::chrono::steady_clock;
 
   void warm_start(const WarmStart& from);
-  void resume_from(CheckpointStore::Newest saved);
-  void replace_snapshot(std::shared_ptr<const Checkpoint> snapshot);
+  void resume_from(CheckpointStore::Newest saved, const Checkpoint& fresh);
+  void snapshot_in_memory();
   void write_snapshot();
 
   Run& run_;
   CheckpointStore store_;
-  std::shared_ptr<const Checkpoint> snapshot_;
+  Snapshot snapshot_{store_.scratch()};
   TrainerState snapshot_state_;
   Clock::time_point taken_;
 };

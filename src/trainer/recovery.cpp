@@ -11,11 +11,11 @@ TrainingResult run_with_recovery(Run& run, UpdateRunner& updates, Checkpointer& 
   for (bool lost = false;; lost = true) {
     try {
       if (lost) {
-        run.replicas.restart(checkpointer.snapshot());
+        checkpointer.restart_replicas();
         updates.forget_updates();
         checkpointer.rewind();
       } else if (resumes) {
-        run.replicas.load_checkpoint(checkpointer.snapshot());
+        checkpointer.load_replicas();
       }
       return train();
     } catch (const ReplicaLost& loss) {

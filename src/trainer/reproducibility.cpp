@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include <csignal>
 #include <ostream>
 
 #include "src/support/require.hpp"
@@ -17,18 +18,36 @@ std::string hash_of(ByteView bytes) {
   return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
 }
 
+/// What befalls a run.
+struct Upsets {
+  std::optional<std::int64_t> stop_after{};  ///< New replicas then resume it from disk.
+  std::optional<std::int64_t> kill_after{};
+};
+
 class Recorder final : public Callback {
  public:
-  Recorder(Coordinator& replicas, History& history, std::optional<std::int64_t> stop_after)
-      : replicas_(replicas), history_(history), stop_after_(stop_after) {}
+  Recorder(Coordinator& replicas, History& history, Upsets upsets)
+      : replicas_(replicas), history_(history), upsets_(upsets) {}
 
   void on_training_start() override {
     if (history_.empty()) record(0);
   }
   void on_update(const UpdateReport& report) override { record(report.update); }
-  bool wants_to_stop() override { return stop_after_ && history_.contains(*stop_after_); }
+
+  /// It is asked after the update's snapshot, so the new replicas begin in the middle of the run.
+  bool wants_to_stop() override {
+    if (is_past(upsets_.kill_after)) {
+      ::kill(replicas_.replicas().back().pid, SIGKILL);
+      upsets_.kill_after.reset();
+    }
+    return is_past(upsets_.stop_after);
+  }
 
  private:
+  [[nodiscard]] bool is_past(std::optional<std::int64_t> update) const {
+    return update && history_.contains(*update);
+  }
+
   void record(std::int64_t update) {
     for (const auto& [name, tensor] : replicas_.model_state()) {
       history_[update][name] = hash_of(tensor.data);
@@ -37,30 +56,33 @@ class Recorder final : public Callback {
 
   Coordinator& replicas_;
   History& history_;
-  std::optional<std::int64_t> stop_after_;
+  Upsets upsets_;
 };
 
-/// With `restart_after`, the run stops at that update, and new replicas resume it from disk.
 History history_of(const ModelChoice& model, DataSource& data, const ReproducibilityCheck& check,
-                   int count, std::optional<std::int64_t> restart_after = std::nullopt) {
+                   int count, Upsets upsets = {}) {
   const TemporaryDirectory folder;
   CoordinatorOptions pool = check.coordinator;
   pool.replicas = count;
   History history;
-  const auto train = [&](std::optional<std::int64_t> stop_after) {
+  const auto train = [&] {
     Coordinator replicas(model, pool);
-    Recorder recorder(replicas, history, stop_after);
+    Recorder recorder(replicas, history, upsets);
     TrainerOptions options = check.trainer;
     options.directory = folder / "run";
     options.callbacks.push_back(&recorder);
+    if (upsets.kill_after) {
+      options.snapshot_interval = {};
+      options.max_restarts = std::max(options.max_restarts, 1);
+    }
 
     std::map<Callback*, Properties> fresh;
     for (Callback* callback : check.trainer.callbacks) fresh[callback] = callback->state();
     Trainer(replicas, data, options).run();
     for (const auto& [callback, state] : fresh) callback->restore(state);
   };
-  if (restart_after) train(restart_after);
-  train(std::nullopt);
+  train();
+  if (std::exchange(upsets.stop_after, std::nullopt)) train();
   return history;
 }
 
@@ -123,9 +145,14 @@ std::optional<Difference> first_difference(const ModelChoice& model, DataSource&
     const History other = history_of(model, data, check, count);
     if (auto difference = compare(reference, other, on_replicas(count))) return difference;
   }
-  // On the reference's own number of replicas, so that a difference is the restart's doing.
-  return compare(reference, history_of(model, data, check, check.replicas.front(), updates / 2),
-                 fmt::format("restarted after update {}", updates / 2));
+  // On the reference's own number of replicas, so that a difference is the upset's doing.
+  const std::int64_t half = updates / 2;
+  const auto upset = [&](std::string_view how, Upsets upsets) {
+    return compare(reference, history_of(model, data, check, check.replicas.front(), upsets),
+                   fmt::format("{} after update {}", how, half));
+  };
+  if (auto difference = upset("restarted", {.stop_after = half})) return difference;
+  return check.kills ? upset("that lost a replica", {.kill_after = half}) : std::nullopt;
 }
 
 }  // namespace lockstep

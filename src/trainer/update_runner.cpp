@@ -77,14 +77,17 @@ std::optional<UpdateRunner::Update> UpdateRunner::take_ended(bool wait) {
 UpdateRunner::SentStep UpdateRunner::send(Update& update, const Step& step, UpdateOptions options) {
   options.groups = step.groups;
   if (!update.prepared) update.prepared = replicas_.prepare_batches(update.batches);
+  if (run_.data.sends_early()) prefetch_after(update);
   SentStep sent{&step, options,
                 replicas_.forward(*std::exchange(update.prepared, {}), step.objective),
                 replicas_.update_async(options)};
-  // The replicas are busy now, which is the time to build their next batches.
-  if (!prefetched_ && !run_.limit_at(update.number, update.next)) {
-    prefetched_ = fetch(update.number + 1, update.next);
-  }
+  prefetch_after(update);  // The replicas are busy now, which is the time to build their batches.
   return sent;
+}
+
+void UpdateRunner::prefetch_after(const Update& update) {
+  if (prefetched_ || run_.limit_at(update.number, update.next)) return;
+  prefetched_ = fetch(update.number + 1, update.next);
 }
 
 void UpdateRunner::receive(Update& update, SentStep sent) {

@@ -65,6 +65,7 @@ class UpdateRunner {
 
   Update fetch(std::int64_t number, DataPosition from);
   SentStep send(Update& update, const Step& step, UpdateOptions options);
+  void prefetch_after(const Update& update);
   void receive(Update& update, SentStep sent);
   void require_samples(const Update& update, const BatchResult& batches) const;
   BatchResult forward_with_retries(Update& update, SentStep& sent);

@@ -89,6 +89,16 @@ TEST(WhenAll, FailsWithoutWaitingForTheRest) {
   EXPECT_THAT([&] { all.get(); }, fails_with<Error>("early"));
 }
 
+TEST(WaitHook, RunsDuringAWaitAndCanEndIt) {
+  std::vector<Promise<int>> promises(2);
+  const WaitHook outer([&] { promises[1].set_value(7); });
+  {
+    const WaitHook inner([] { throw UsageError("enough"); });
+    EXPECT_THAT([&] { promises[0].future().get(); }, fails_with<UsageError>("enough"));
+  }
+  EXPECT_EQ(promises[1].future().get(), 7);
+}
+
 TEST(WhenAll, OfNothingIsReady) { EXPECT_TRUE(when_all(std::vector<Future<void>>()).ready()); }
 
 }  // namespace

@@ -86,6 +86,8 @@ std::vector<Batch> batches(int update, int count);
 /// | marks     | zero weights, and a batch's gradient is its `mark` at place `first` of the tail |
 /// | quadratic | a gradient with the mean and the noise of `Quadratic` |
 /// | named     | its arithmetic is "regression-1" |
+/// | frozen    | a constant from the initialization's key, which is the metric "constant" |
+/// | drifting  | with "frozen", it comes from the system's entropy |
 /// | portable  | its arithmetic is portable |
 ///
 /// Under "marks", the metric "marks" counts the weights of the tail that are not zero.

@@ -74,7 +74,13 @@ class Regression final : public Model {
   [[nodiscard]] ModelSpec spec() const override {
     return {{{"rare", {}}, {"head.weight", {3, head_size / 3}}, {"tail.weight", {tail_size}}},
             {{"visits", {}, DType::i64}},
-            has("lends")};
+            has("lends"),
+            std::vector<TensorSpec>(has("frozen") ? 1 : 0, {"constant", {}})};
+  }
+
+  void initialize_constants(const std::vector<std::byte*>& device) override {
+    host_.constant = uniform(has("drifting") ? RandomKey{std::random_device()()} : key_);
+    device_->copy(device.at(0), &host_.constant, sizeof(float));
   }
 
   void initialize(const ModelMemory& host) override {
@@ -175,6 +181,7 @@ class Regression final : public Model {
     Flat gradient;
     std::array<std::uint16_t, 1 + input_size> rounded;
     std::int64_t visits;
+    float constant;
   };
 
   static std::size_t bytes_of(Parameter parameter) {
@@ -202,6 +209,7 @@ class Regression final : public Model {
       }
     }
     device_->copy(&host_.visits, memory_.buffers[0], sizeof host_.visits);
+    if (has("frozen")) device_->copy(&host_.constant, memory_.constants.at(0), sizeof(float));
     const auto result = std::make_shared<BatchResult>();
     const auto work = [=, this, key = pass.key] {
       if (has("rounds")) round_weights();
@@ -248,9 +256,10 @@ class Regression final : public Model {
   }
 
   BatchResult compute(const Samples& samples, RandomKey key, std::optional<double> loss_scale) {
-    auto& [weights, gradient, rounded, visits] = host_;
+    auto& [weights, gradient, rounded, visits, constant] = host_;
     BatchResult result{.sample_size = samples.count,
                        .metrics = {{"batches", 1}, {"visits", static_cast<double>(visits)}}};
+    if (has("frozen")) result.metrics["constant"] = constant;
     visits += static_cast<std::int64_t>(samples.first);
 
     for (std::int64_t n = 0; n < samples.count; ++n) {

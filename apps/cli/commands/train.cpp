@@ -9,8 +9,8 @@
 #include "apps/cli/train/translation_metrics.hpp"
 #include "apps/text/printable.hpp"
 #include "apps/watch/gpu_advice.hpp"
-#include "apps/watch/progress_display.hpp"
 #include "apps/watch/tensorboard.hpp"
+#include "apps/watch/translation_progress.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -45,11 +45,11 @@ TrainingResult run(const TrainFlags& options, const TrainInputs& inputs, StopSig
   Coordinator replicas = inputs.start_replicas(pool);
   advise_once(options, inputs, replicas);
 
-  watch::ProgressDisplay progress(*options.log_interval);
+  const std::unique_ptr<Callback> progress = watch::translation_progress(*options.log_interval);
   watch::TensorBoard board(inputs.run.path() / "tensorboard");
   TranslationMetrics scores(options, inputs);
-  RunWriter writer(options, inputs, profiler);
-  plan.callbacks = {&signals, &progress, &board, &scores, &writer};
+  RunWriter writer(options, inputs);
+  plan.callbacks = {&signals, progress.get(), &board, &scores, &writer};
   TrainingResult result = Trainer(replicas, batches, std::move(plan)).run();
   if (*options.profile) {
     fmt::print(stderr, "{}", profiler.summary());

@@ -10,7 +10,7 @@
 #include "apps/cli/train/stop_signals.hpp"
 #include "apps/cli/train/stored_training.hpp"
 #include "apps/text/printable.hpp"
-#include "apps/watch/progress_display.hpp"
+#include "apps/watch/translation_progress.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -75,17 +75,18 @@ CoordinatorOptions replay_pool(const TrainFlags& stored, const MachineFlags& mac
 /// The display of `train`, without its words on resuming.
 class ReplayProgress final : public Callback {
  public:
-  explicit ReplayProgress(std::int64_t interval) : display_(interval) {}
+  explicit ReplayProgress(std::int64_t interval)
+      : display_(watch::translation_progress(interval)) {}
 
   void on_replicas_started(const std::vector<ReplicaInfo>& replicas) override {
-    display_.on_replicas_started(replicas);
+    display_->on_replicas_started(replicas);
   }
-  void on_recovery(const RecoveryReport& report) override { display_.on_recovery(report); }
-  void on_update(const UpdateReport& report) override { display_.on_update(report); }
-  void on_shut_down() override { display_.on_shut_down(); }
+  void on_recovery(const RecoveryReport& report) override { display_->on_recovery(report); }
+  void on_update(const UpdateReport& report) override { display_->on_update(report); }
+  void on_shut_down() override { display_->on_shut_down(); }
 
  private:
-  watch::ProgressDisplay display_;
+  std::unique_ptr<Callback> display_;
 };
 
 std::optional<Mismatch> replay(Verifier& verifier, const TrainFlags& stored,

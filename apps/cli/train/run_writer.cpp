@@ -2,15 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <utility>
-
 #include "apps/cli/train/own_files.hpp"
 #include "lockstep/files.hpp"
 
 namespace lockstep::cli {
 
 void RunWriter::on_start_up(Trainer& trainer, Coordinator& replicas) {
-  trainer_ = &trainer;
   replicas_ = &replicas;
   std::int64_t pairs = 0;
   std::int64_t skipped = 0;
@@ -33,18 +30,6 @@ void RunWriter::on_training_start() {
 
 void RunWriter::on_validation(const ValidationReport& report) {
   if (report.best) write_model("best");
-}
-
-/// Logs where each replica's time has gone since the last save.
-void RunWriter::on_save(std::int64_t update) {
-  std::map<int, Trainer::Fields> ranks;
-  for (const auto& [rank, phase, count, seconds] : profiler_.totals()) {
-    if (rank == Span::coordinator) continue;
-    ranks.try_emplace(rank, Trainer::Fields{{"update", update}, {"rank", rank}})
-        .first->second.emplace_back(
-            phase, seconds - std::exchange(logged_seconds_[{rank, phase}], seconds));
-  }
-  for (const auto& [rank, fields] : ranks) trainer_->log("time", fields);
 }
 
 void RunWriter::on_finish(const TrainingResult& result) {

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 import torch
+
 from conftest import ROOT, lockstep
 
 

@@ -9,6 +9,7 @@ import struct
 import subprocess
 
 import pytest
+
 from conftest import RELEASED, command, fine_tuning, lockstep
 
 DEEP = "[" * 200_000 + "]" * 200_000

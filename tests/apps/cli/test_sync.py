@@ -2,8 +2,9 @@
 
 import json
 
-from conftest import events, lockstep, training
 from safetensors.numpy import load_file
+
+from conftest import events, lockstep, training
 
 
 def train(corpus, run, flags):

@@ -11,6 +11,7 @@ import tarfile
 import zipfile
 
 import pytest
+
 from conftest import RELEASED, command, fine_tuning, lines_of, lockstep, weights
 
 SOURCE, TARGET = (RELEASED / f"{side}.txt" for side in ["source", "target"])

@@ -9,6 +9,8 @@ from html.parser import HTMLParser
 
 import pytest
 from chaos import wait_for
+from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
+
 from conftest import (
     RELEASED,
     at_a_terminal,
@@ -19,7 +21,6 @@ from conftest import (
     lockstep,
     read_until,
 )
-from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
 
 MARKUP = """<script>alert("x")</script> &amp; <img src='y'> {0}"""
 
@@ -105,7 +106,7 @@ def test_the_report_lays_runs_over_each_other_and_keeps_text_as_text(eventful, t
     assert (page.text.count("recovery"), page.text.count("resume")) == (2, 4)
 
     charts = [chart["aria-label"] for chart in page.all("svg")]
-    assert {"Training loss", "BLEU", "Learning rate", "Target tokens a second"} <= set(charts)
+    assert {"Training loss", "BLEU", "Learning rate", "Tokens or samples a second"} <= set(charts)
     curves = page.all("polyline")
     assert len(curves) == 2 * len(charts)
     assert len({curve["stroke"] for curve in curves}) == 2

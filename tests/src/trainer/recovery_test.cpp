@@ -58,6 +58,23 @@ TEST_P(Recovery, SurvivesALossInASnapshotInValidationAndAtTheEnd) {
   EXPECT_THAT(logged("a", "recovery", "from_update"), ElementsAre(1, 5, 9));
 }
 
+TEST_P(Recovery, GoesBackToASnapshotOnDiskAndLeavesNoneBehind) {
+  Script script;
+  for (const int update : {1, 5, 8}) script.after[update] = [this] { signal(1, SIGKILL); };
+  TrainerOptions options{
+      .max_epochs = 2, .keep_last = 1, .callbacks = {&script}, .snapshots_on_disk = true};
+  run("a", options, on_pool());
+  options.max_epochs = 3;
+  options.snapshot_interval = 0s;
+  run("a", options, on_pool());
+  EXPECT_TRUE(weights_ == undisturbed({.max_epochs = 3}));
+  // The initial weights, a checkpoint, and a snapshot between two checkpoints.
+  EXPECT_THAT(logged("a", "recovery", "from_update"), ElementsAre(0, 3, 7));
+  const std::vector<std::filesystem::path> left(
+      std::filesystem::directory_iterator(folder_ / "a/checkpoints"), {});
+  EXPECT_THAT(left, ElementsAre(checkpoint("a", 9)));
+}
+
 TEST_P(Recovery, SurvivesAReplicaThatIsStoppedOrHangs) {
   Script script;
   script.after[1] = [this] { signal(2, SIGSTOP); };

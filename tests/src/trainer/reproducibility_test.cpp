@@ -46,6 +46,26 @@ TEST(Reproducibility, CatchesACallbackThatForgetsWhenToStop) {
             "of the reference and the run restarted after update 1, only one made update 3");
 }
 
+TEST(Reproducibility, CatchesACallbackThatARecoveryUpsets) {
+  struct : Callback {
+    void on_start_up(Trainer& /*trainer*/, Coordinator& running) override { replicas = &running; }
+    void on_recovery(const RecoveryReport& /*report*/) override { upset = true; }
+    void on_replicas_started(const std::vector<ReplicaInfo>& /*all*/) override {
+      if (upset) replicas->set_seed(2);
+    }
+    Coordinator* replicas = nullptr;
+    bool upset = false;
+  } touchy;
+  Data data;
+  ReproducibilityCheck check{{.devices = "cpu"}, {.max_updates = 4, .callbacks = {&touchy}}, {2}};
+  EXPECT_FALSE(first_difference({"regression", "dropout"}, data, check));
+  check.kills = true;
+  EXPECT_EQ(
+      testing::PrintToString(first_difference({"regression", "dropout"}, data, check).value()),
+      "the run that lost a replica after update 2 first differs from the reference in "
+      "'head.weight', after update 3");
+}
+
 TEST(Fingerprint, ChangesWithOneBitOrAName) {
   const HostTensor zero = HostTensor::of(std::vector{0.0F});
   const std::set<std::string> all{fingerprint(TensorMap{{"a", zero}}),

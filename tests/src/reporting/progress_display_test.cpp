@@ -1,8 +1,9 @@
-#include "apps/watch/progress_display.hpp"
-
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <sstream>
+
+#include "lockstep/progress.hpp"
 
 namespace lockstep::test {
 namespace {
@@ -13,10 +14,10 @@ using testing::MatchesRegex;
 /// What a log gets at the second of two updates.
 std::vector<std::string> logged(UpdateReport report) {
   testing::internal::CaptureStderr();
-  watch::ProgressDisplay display(report.update);
+  const auto display = progress_display({report.update, "tokens"});
   for (const std::int64_t update : {report.update - 1, report.update}) {
     report.update = update;
-    display.on_update(report);
+    display->on_update(report);
     report.fraction_done *= 2;
   }
   std::istringstream log(testing::internal::GetCapturedStderr());
@@ -55,6 +56,16 @@ TEST(TheProgressLine, FitsEightyColumnsAndKeepsTheUpdateAndTheLoss) {
                             fmt::format("  65536 batches | gain 1000.00 | progress {}", count)));
     for (const std::string& line : lines) EXPECT_LE(line.size(), 80) << line;
   }
+}
+
+TEST(TheProgressLine, OfAValidationHasTheMetricsAndEscapesTheirNames) {
+  std::string written;
+  const auto display =
+      progress_display({.write = [&](const std::string& text) { written += text; }});
+  display->on_validation({7, {3, 2, {{"accuracy", 0.25}, {"a\nb", 1e6}}}, true});
+  EXPECT_EQ(written,
+            "validation | update 7 | loss 1.500 | a\\x0ab 1e+06 | accuracy 0.25 | best so far\n");
+  EXPECT_THROW(progress_display({.interval = 0}), UsageError);
 }
 
 }  // namespace

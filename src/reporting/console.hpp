@@ -10,13 +10,19 @@
 #include <string_view>
 #include <utility>
 
-#include "apps/text/printable.hpp"
+#include "lockstep/progress.hpp"
+#include "src/support/escape.hpp"
 
-namespace lockstep::watch {
+namespace lockstep {
 
 /// The standard error: lines, and at a terminal one more below them that can be redrawn.
 class Console {
  public:
+  explicit Console(const ProgressOptions& options)
+      : escape_(options.escape ? options.escape : escape_controls),
+        write_(options.write ? options.write : write_to_stderr),
+        live_(!options.write && can_redraw()) {}
+
   [[nodiscard]] bool is_live() const { return live_; }
 
   /// The most that a line or the status should take. A status that wrapped could not be erased.
@@ -24,7 +30,7 @@ class Console {
 
   template <class... Arguments>
   void line(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
-    draw(text::abridged(fmt::format(format, std::forward<Arguments>(arguments)...)) + "\n");
+    draw(escape_(fmt::format(format, std::forward<Arguments>(arguments)...)) + "\n");
   }
 
   /// ASCII, and only if `is_live`.
@@ -35,7 +41,7 @@ class Console {
 
   /// Makes the status a line like the others.
   void keep_status() {
-    if (!std::exchange(status_, {}).empty()) std::fputs("\n", stderr);
+    if (!std::exchange(status_, {}).empty()) write_("\n");
   }
 
  private:
@@ -51,14 +57,16 @@ class Console {
   }
 
   /// A terminal or a log that is gone is no reason to end a run, so errors are ignored.
+  static void write_to_stderr(const std::string& text) { std::fputs(text.c_str(), stderr); }
+
   void draw(const std::string& lines) const {
-    const std::string text =
-        status_.empty() ? lines : "\r\x1b[K" + lines + status_.substr(0, columns());
-    std::fputs(text.c_str(), stderr);
+    write_(status_.empty() ? lines : "\r\x1b[K" + lines + status_.substr(0, columns()));
   }
 
-  bool live_ = can_redraw();
+  decltype(ProgressOptions::escape) escape_;
+  decltype(ProgressOptions::write) write_;
+  bool live_;
   std::string status_;
 };
 
-}  // namespace lockstep::watch
+}  // namespace lockstep

@@ -1,13 +1,15 @@
-#include "apps/watch/progress_display.hpp"
-
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
+#include <optional>
 
-#include "apps/text/lines.hpp"
+#include "lockstep/progress.hpp"
+#include "src/reporting/console.hpp"
+#include "src/support/require.hpp"
 
-namespace lockstep::watch {
+namespace lockstep {
 namespace {
 
 /// A part of a progress line. Those of the highest rank go first if the line is too long.
@@ -40,7 +42,46 @@ std::string bar_of(double done) {
                      cells, std::floor(100 * done));
 }
 
-}  // namespace
+std::string all_metrics(const BatchResult& validation) {
+  std::string text;
+  for (const auto& [name, value] : validation.metrics) {
+    text += fmt::format("{}{} {:.6g}", text.empty() ? "" : " | ", name, value);
+  }
+  return text;
+}
+
+class ProgressDisplay final : public Callback {
+ public:
+  explicit ProgressDisplay(ProgressOptions options) : options_(std::move(options)) {}
+
+  void on_resume(const ResumeReport& report) override;
+  void on_replicas_started(const std::vector<ReplicaInfo>& replicas) override;
+  void on_recovery(const RecoveryReport& report) override;
+  void on_out_of_memory(const OutOfMemoryReport& report) override;
+  void on_update(const UpdateReport& report) override;
+  void on_validation(const ValidationReport& report) override;
+  void on_shut_down() override { console_.keep_status(); }
+  [[nodiscard]] std::string name() const override { return "progress display"; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Mark {
+    Clock::time_point time;
+    double progress;
+  };
+
+  void log(const UpdateReport& report);
+  void draw_bar(const UpdateReport& report);
+  [[nodiscard]] std::string rate() const;
+  [[nodiscard]] std::string time_left(double progress) const;
+
+  ProgressOptions options_;
+  Console console_{options_};
+  BatchResult batches_;
+  double seconds_ = 0;
+  std::optional<Mark> first_update_;
+};
 
 void ProgressDisplay::on_resume(const ResumeReport& report) {
   for (const std::string& damage : report.damage) console_.line("warning: {}", damage);
@@ -78,7 +119,7 @@ void ProgressDisplay::on_update(const UpdateReport& report) {
   batches_ += report.batches;
   seconds_ += report.seconds;
   if (console_.is_live()) draw_bar(report);
-  if (report.update % interval_ != 0 && report.fraction_done < 1) return;
+  if (report.update % options_.interval != 0 && report.fraction_done < 1) return;
 
   if (!console_.is_live()) log(report);
   batches_ = {};
@@ -86,14 +127,9 @@ void ProgressDisplay::on_update(const UpdateReport& report) {
 }
 
 void ProgressDisplay::on_validation(const ValidationReport& report) {
-  const Metrics& metrics = report.batches.metrics;
-  const double nll = metrics.at("nll") / static_cast<double>(report.batches.sample_size);
-  const std::string scores =
-      metrics.contains("bleu")
-          ? fmt::format(" | BLEU {:.2f} | chrF {:.2f}", metrics.at("bleu"), metrics.at("chrf"))
-          : "";
-  console_.line("validation | update {} | loss {:.3f} | perplexity {:.2f}{}{}", report.update,
-                report.batches.mean_loss(), std::exp(nll), scores,
+  const std::string scores = (options_.scores ? options_.scores : all_metrics)(report.batches);
+  console_.line("validation | update {} | loss {:.3f}{}{}{}", report.update,
+                report.batches.mean_loss(), scores.empty() ? "" : " | ", scores,
                 report.best ? " | best so far" : "");
 }
 
@@ -121,8 +157,8 @@ void ProgressDisplay::draw_bar(const UpdateReport& report) {
 }
 
 std::string ProgressDisplay::rate() const {
-  const auto tokens = std::llround(static_cast<double>(batches_.sample_size) / seconds_);
-  return text::with_commas(tokens) + " tokens/s";
+  const std::size_t rate = std::llround(static_cast<double>(batches_.sample_size) / seconds_);
+  return fmt::format("{} {}/s", fmt::group_digits(rate), options_.unit);
 }
 
 /// From the wall time since this process's first update, so that validation and saving count.
@@ -130,8 +166,16 @@ std::string ProgressDisplay::time_left(double progress) const {
   if (!first_update_ || progress <= first_update_->progress) return "";
   const double elapsed = std::chrono::duration<double>(Clock::now() - first_update_->time).count();
   const double left = elapsed * (1 - progress) / (progress - first_update_->progress);
-  // A limit that is decades away stands for none.
-  return left < 1e9 ? text::as_clock(left) + " left" : "";
+  if (left >= 1e9) return "";  // A limit that is decades away stands for none.
+  const auto whole = std::llround(left);
+  return fmt::format("{}:{:02}:{:02} left", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-}  // namespace lockstep::watch
+}  // namespace
+
+std::unique_ptr<Callback> progress_display(ProgressOptions options) {
+  require_at_least("the interval of the progress lines", options.interval, 1);
+  return std::make_unique<ProgressDisplay>(std::move(options));
+}
+
+}  // namespace lockstep
