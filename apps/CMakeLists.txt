@@ -118,6 +118,7 @@ target_link_libraries(lockstep_program PRIVATE
 lockstep_compile_as_units(lockstep_program)
 target_compile_definitions(lockstep_program PRIVATE LOCKSTEP_LIBTORCH_VERSION="${LibTorch_VERSION}")
 install(TARGETS lockstep_program lockstep_replica_program COMPONENT gpu_bundle EXCLUDE_FROM_ALL)
+install(TARGETS lockstep_program lockstep_replica_program COMPONENT command EXCLUDE_FROM_ALL)
 
 if(LOCKSTEP_TESTS)
   add_subdirectory(examples)

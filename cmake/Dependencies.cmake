@@ -1,10 +1,15 @@
 find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(Boost 1.81 CONFIG REQUIRED)
-find_package(fmt 9 CONFIG REQUIRED)
-find_package(hwy 1.0 CONFIG REQUIRED)
-find_package(nlohmann_json 3.11 CONFIG REQUIRED)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+find_package(PkgConfig)
+find_package(Boost 1.81 CONFIG)
+find_package(fmt 9 CONFIG)
+find_package(hwy 1.0 CONFIG)
+find_package(nlohmann_json 3.11 CONFIG)
+pkg_check_modules(xxhash IMPORTED_TARGET libxxhash)
+if(NOT (Boost_FOUND AND fmt_FOUND AND hwy_FOUND AND nlohmann_json_FOUND AND xxhash_FOUND))
+  message(FATAL_ERROR "A library that Lockstep needs is missing or too old. On Debian 12, run:\n"
+    " sudo apt-get install g++ pkgconf libboost1.81-dev libfmt-dev libhwy-dev libxxhash-dev "
+    "nlohmann-json3-dev")
+endif()
 
 if(LOCKSTEP_TORCH)
   find_package(LibTorch 2.11 REQUIRED)

@@ -26,7 +26,7 @@ install(DIRECTORY include/lockstep TYPE INCLUDE)
 install(FILES CONTRIBUTING.md LICENSE README.md TYPE DOC COMPONENT docs)
 install(DIRECTORY docs TYPE DOC COMPONENT docs)
 install(DIRECTORY apps/examples DESTINATION "${CMAKE_INSTALL_DOCDIR}/apps" COMPONENT docs
-        FILES_MATCHING PATTERN "*.[ch]pp")
+        FILES_MATCHING PATTERN "*.[ch]pp" PATTERN "*.py" PATTERN __pycache__ EXCLUDE)
 
 if(LOCKSTEP_TORCH)
   string(REGEX MATCH "^[0-9]+\\.[0-9]+" libtorch_release "${LibTorch_VERSION}")

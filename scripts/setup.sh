@@ -7,6 +7,11 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 readonly venv=.venv
 readonly torch_version=2.11.0
+readonly test_requirements=('pytest==9.*' 'pytest-xdist==3.*' 'transformers==5.*')
+readonly example_requirements=('datasets==5.*' 'peft==0.22.*' 'ipykernel==7.*')
+
+# Build folders that lie side by side then share their compiled files.
+export CCACHE_BASEDIR=$PWD
 
 say() { printf '\n==> %s\n' "$*" >&2; }
 
@@ -77,9 +82,30 @@ need_torch_wheel() {
 # What the tests and the benchmark compare Lockstep with.
 need_reference_tools() {
   need_wheels references "pytest, CTranslate2, sacreBLEU, SentencePiece, TensorBoard and Transformers (130 MB)" \
-    'pytest==9.*' 'pytest-xdist==3.*' 'ctranslate2==4.*' 'sacrebleu==2.6.*' 'sentencepiece==0.2.*' \
-    'tensorboard==2.*' 'transformers==5.*'
+    "${test_requirements[@]}" 'ctranslate2==4.*' 'sacrebleu==2.6.*' 'sentencepiece==0.2.*' 'tensorboard==2.*'
   need_python_torch
+}
+
+# The options for CMake that add the Python package to the build.
+readonly with_python=(-DLOCKSTEP_PYTHON=ON -DPython_EXECUTABLE="$PWD/$venv/bin/python")
+
+# What those options need. The virtual environment then imports the package from the build folder.
+need_binding_tools() {
+  need_packages python3-venv python3-dev
+  need_wheels binding "nanobind and cloudpickle (1 MB)" 'nanobind==3.1.*' 'nanobind-backend==1.*' 'cloudpickle==3.*'
+  echo "$PWD/build/python" >"$(site_packages)/lockstep-build.pth"
+}
+
+need_python_package() {
+  need_binding_tools
+  LOCKSTEP_TARGET=lockstep_python_stub scripts/build "${with_python[@]}"
+  need_reference_tools
+  need_example_tools
+}
+
+# What the Python examples, and the tests of the package, train with.
+need_example_tools() {
+  need_wheels examples "Datasets, PEFT and a Jupyter kernel (150 MB)" "${example_requirements[@]}"
 }
 
 # Lets the virtual environment import the PyTorch that the program was built with, so that the two

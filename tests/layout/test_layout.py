@@ -42,6 +42,7 @@ ORDERS = [
         ["apps/watch", "apps/cli/flags", "apps/cli/train", "apps/cli/commands", "apps/cli"],
     ),
     ([], ["apps/examples"]),
+    ([], ["python/binding", "python/binding/cuda"]),
     ([], ["include/lockstep"]),
 ]
 ALLOWED = {
@@ -74,7 +75,7 @@ def files_in(*folders):
 
 
 def test_includes_point_one_way():
-    paths = files_in("include", "futures", "replica", "src", "apps")
+    paths = files_in("include", "futures", "replica", "src", "apps", "python")
     paths = [p for p in paths if p.suffix in SOURCES and not p.is_relative_to(UNCHECKED)]
     assert len(paths) > 200
     assert [each for p in paths for each in wrong_includes(p, (ROOT / p).read_text())] == []
@@ -100,7 +101,7 @@ def test_a_folder_holds_about_a_dozen_units():
     """A unit is a header with its source file. The public headers and the benchmarks' scripts stay
     side by side, since users name them."""
     units = defaultdict(set)
-    for path in files_in("futures", "replica", "src", "apps", "tests"):
+    for path in files_in("futures", "replica", "src", "apps", "python", "tests"):
         if path.suffix in {*SOURCES, ".py"} and str(path.parent) != UNCHECKED:
             units[str(path.parent)].add(path.stem)
     assert {folder: len(names) for folder, names in units.items() if len(names) > 13} == {}
