@@ -6,14 +6,11 @@ those of the figures for `tiny` on two CPU cores.
 """
 
 import argparse
-import contextlib
 import gzip
 import json
-import re
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import runs
@@ -74,27 +71,6 @@ def fastest_set_up(args: argparse.Namespace) -> SetUp:
     return best
 
 
-def family_of(pid: int) -> Iterator[int]:
-    yield pid
-    for children in Path(f"/proc/{pid}/task").glob("*/children"):
-        for child in children.read_text().split():
-            yield from family_of(int(child))
-
-
-def peak_memory(command: list[object], environment: Mapping[str, str] | None = None) -> int:
-    """The largest sum of the PSS of a command's processes, in bytes."""
-    peak = 0
-    with runs.running(command, environment) as process:
-        while process.poll() is None:
-            with contextlib.suppress(OSError):  # A process has ended meanwhile.
-                texts = [
-                    Path(f"/proc/{p}/smaps_rollup").read_text() for p in family_of(process.pid)
-                ]
-                peak = max(peak, sum(map(int, re.findall(r"(?m)^Pss: +(\d+)", "".join(texts)))))
-            time.sleep(0.02)
-    return peak * 1024
-
-
 def compare_memory(args: argparse.Namespace, set_up: SetUp) -> None:
     """Lockstep saves every other update, so its peak has snapshots and checkpoints in it.
 
@@ -103,10 +79,10 @@ def compare_memory(args: argparse.Namespace, set_up: SetUp) -> None:
     flags = [*our_flags(args), "--save-interval-updates", 2]
     flags += ["--max-updates", args.warm_up + args.updates]
     with tempfile.TemporaryDirectory() as run:
-        ours = peak_memory(runs.training(args, Path(run), flags))
+        ours = runs.peak_memory(runs.training(args, Path(run), flags))
     print_row("Peak PSS of Lockstep, MB", f"{ours / 1e6:,.0f}")
     for each in dict.fromkeys([set_up, SetUp(), SetUp(["threads"])]):
-        theirs = peak_memory(*peer(args, each))
+        theirs = runs.peak_memory(*peer(args, each))
         print_row(f"Over PyTorch's {theirs / 1e6:,.0f} ({name_of(each)})", f"{ours / theirs:.2f}")
 
 

@@ -4,10 +4,12 @@ import argparse
 import contextlib
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -86,6 +88,27 @@ def outputs_of(commands: Sequence[Sequence[object]], environment: Mapping[str, s
     with contextlib.ExitStack() as stack:
         processes = [stack.enter_context(running(each, environment)) for each in commands]
         return [process.communicate()[0] for process in processes]
+
+
+def family_of(pid: int) -> Iterator[int]:
+    yield pid
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        for child in children.read_text().split():
+            yield from family_of(int(child))
+
+
+def peak_memory(command: list[object], environment: Mapping[str, str] | None = None) -> int:
+    """The largest sum of the PSS of a command's processes, in bytes."""
+    peak = 0
+    with running(command, environment) as process:
+        while process.poll() is None:
+            with contextlib.suppress(OSError):  # A process has ended meanwhile.
+                texts = [
+                    Path(f"/proc/{p}/smaps_rollup").read_text() for p in family_of(process.pid)
+                ]
+                peak = max(peak, sum(map(int, re.findall(r"(?m)^Pss: +(\d+)", "".join(texts)))))
+            time.sleep(0.02)
+    return peak * 1024
 
 
 def script(name: str, *arguments: object) -> list[object]:

@@ -40,7 +40,7 @@ TESTS = {
 }
 SANITIZERS = ["memcheck", "racecheck"]
 TRAINING = ["main", "replicas", "killed", "frozen"]
-NAMES = [*TRAINING, "doctor", *SANITIZERS, *TESTS, "speed"]
+NAMES = [*TRAINING, "python", "doctor", *SANITIZERS, *TESTS, "speed"]
 
 
 def use_this_machines_libraries(unpacked: Path) -> None:
@@ -85,6 +85,17 @@ def test(run: Runner, name: str) -> str:
 def doctor(run: Runner) -> str:
     output = run("doctor", run.lockstep, "doctor", "--devices", "0,0", "--all-reduce-mb", 4)
     return "all-reduce " + ", ".join(re.findall(r"(\w+: correct)", output))
+
+
+def python(run: Runner, on_gpu: bool) -> str:
+    """The package lies among the programs, with nanobind's back end for each version of Python."""
+    words = [
+        "env",
+        f"PYTHONPATH={run.programs / 'python'}",
+        sys.executable,
+        BUNDLE / "python_check.py",
+    ]
+    return last_line(run("python", *words, *["--cpu"] * (not on_gpu)))
 
 
 def sanitize(run: Runner, tool: str) -> str:
@@ -143,6 +154,7 @@ def training_checks(training: Training) -> Checks:
 
 def rehearse(wanted: list[str], run: Runner, report: Report, folder: Path) -> None:
     checks = training_checks(Training(run, folder, on_gpu=False))
+    checks["python"] = functools.partial(python, run, on_gpu=False)
     for name in wanted:
         if name in checks:
             report.check(name, checks[name], "rehearsed")
@@ -156,6 +168,7 @@ def prove(wanted: list[str], run: Runner, report: Report, folder: Path) -> None:
     left = run.deadline - time.monotonic()
     early = Runner(run.programs, run.logs, run.deadline - 0.4 * left * ("speed" in wanted))
     checks = training_checks(Training(early, folder, on_gpu=True))
+    checks["python"] = functools.partial(python, early, on_gpu=True)
     checks["doctor"] = functools.partial(doctor, early)
     checks |= {tool: functools.partial(sanitize, early, tool) for tool in SANITIZERS}
     checks |= {name: functools.partial(test, early, name) for name in TESTS}
@@ -196,6 +209,7 @@ def main() -> None:
         run = Runner(Path(folder) / "programs", logs, deadline)
         use_this_machines_libraries(run.programs)
         shutil.unpack_archive(BUNDLE / "programs.tar.xz", run.programs)
+        shutil.unpack_archive(BUNDLE / "python.tar.xz", run.programs / "python")
         try:
             gpu = gpu_name(run)
         except FailedError as error:
