@@ -17,6 +17,7 @@ import torch
 from lockstep import _core, _pickling
 from lockstep._errors import UsageError
 from lockstep._options import CoordinatorOptions, Loss, fill, wrong_value
+from lockstep._random import seed_all
 
 # A smaller array is not worth sharing.
 _LEAST_SHARED_BYTES = 1 << 16
@@ -94,7 +95,8 @@ class SharedJob:
         self._spans.append((self._file.tell(), self._file.tell() + self._file.write(data)))
 
 
-def read_job(address: str) -> Job:
+def read_job(address: str, key: int) -> Job:
+    seed_all(key)  # The user's modules may draw numbers as they are imported.
     path, spans = json.loads(address)
     with open(path, "rb") as file:
         whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
@@ -105,9 +107,13 @@ def read_job(address: str) -> Job:
 
 
 def python_arguments(module: str) -> list[str]:
-    """They make a new interpreter, which finds the modules that this one does, run `main`."""
+    """They make a new interpreter call the module's `main` with any further arguments.
+
+    It finds the modules that this one does, and those see the same command line.
+    """
     path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
-    return ["-u", "-c", f"import sys; sys.path[:] = {path!a}; from {module} import main; main()"]
+    adopt = f"own, sys.argv[:], sys.path[:] = sys.argv[1:], {list(map(str, sys.argv))!a}, {path!a}"
+    return ["-u", "-c", f"import sys; {adopt}; from {module} import main; main(*own)"]
 
 
 def coordinator_options(options: Mapping[str, Any]) -> _core.CoordinatorOptions:

@@ -40,6 +40,23 @@ def _tensor(data: Any, dtype: torch.dtype, shape: tuple[int, ...], grad: bool) -
     return aligned(torch.frombuffer(data, dtype=dtype)).view(shape).detach().requires_grad_(grad)
 
 
+def _is_plain_tensor(thing: Any) -> bool:
+    if type(thing) is not torch.Tensor or thing.layout != torch.strided:
+        return False
+    return not (thing.is_quantized or thing.is_meta or thing.is_nested or vars(thing))
+
+
+def _reduce_tensor(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """PyTorch would write the whole storage of each slice, and by way of `torch.save`."""
+    stored = tensor.untyped_storage().nbytes() // tensor.itemsize
+    if tensor.numel() > stored:  # Its elements overlap, as sliding windows over a corpus do.
+        view = tensor.shape, tensor.stride(), tensor.storage_offset()
+        return torch.as_strided, (tensor.detach().as_strided([stored], [1], 0), *view)
+    data = pickle.PickleBuffer(bytes_of(tensor).cpu().numpy())
+    grad = tensor.requires_grad and tensor.is_leaf
+    return _tensor, (data, tensor.dtype, tuple(tensor.shape), grad)
+
+
 def _is_importable(name: str) -> bool:
     """A test runner may have loaded a module from where a new interpreter would not look."""
     top = name.partition(".")[0]
@@ -51,15 +68,8 @@ def _is_importable(name: str) -> bool:
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
-        # PyTorch would write the whole storage of each slice, and by way of torch.save.
-        if (
-            type(thing) is torch.Tensor
-            and thing.layout == torch.strided
-            and not (thing.is_quantized or thing.is_meta or thing.is_nested or vars(thing))
-        ):
-            data = pickle.PickleBuffer(bytes_of(thing).cpu().numpy())
-            grad = thing.requires_grad and thing.is_leaf
-            return _tensor, (data, thing.dtype, tuple(thing.shape), grad)
+        if _is_plain_tensor(thing):
+            return _reduce_tensor(thing)
         if id(thing) in _GLOBAL_GENERATORS:  # A copy of one would not be seeded for each batch.
             return global_generator, (_GLOBAL_GENERATORS[id(thing)],)
         if isinstance(

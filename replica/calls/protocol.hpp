@@ -117,7 +117,8 @@ struct Join {
   Precision precision = Precision::fp32;
 };
 
-/// Follows `Join` if the model has constants, and gives all replicas those of rank 0.
+/// Gives all replicas the constants of rank 0. It follows `Join` if the model has any, and comes
+/// again before each checkpoint for the sake of its reply.
 struct ShareConstants {
   static constexpr std::string_view name = "share_constants";
   static constexpr bool collective = true;

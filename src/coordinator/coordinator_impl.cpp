@@ -62,7 +62,9 @@ void Coordinator::Impl::start(Launcher::Launched launched) {
   dispatcher_ = sync.dispatcher(pool(), last_id_);
   init();
   join();
-  if (!outline.spec.constants.empty()) share_constants();
+  const std::string constants = share_constants();
+  if (constants_hash_.empty()) constants_hash_ = constants;
+  require_same_constants(constants, "the new replicas");
   reserve(std::max(reserved_batches_, pool().size()));
   const LossScale scale{loss_scaling ? loss_scaling->initial : 1};
   load({{.model = true}, rpc::Position{.seed = options.seed, .loss_scale = scale}});
@@ -106,11 +108,9 @@ void Coordinator::Impl::join() {
   launcher.snapshot().start(pool().call_all(request).get().front());
 }
 
-void Coordinator::Impl::share_constants() {
-  const std::uint64_t checksum = pool().call_all(rpc::ShareConstants{}).get().front();
-  const std::string hash = fmt::format("{:016x}", checksum);
-  if (constants_hash_.empty()) constants_hash_ = hash;
-  require_same_constants(hash, "the new replicas");
+std::string Coordinator::Impl::share_constants() const {
+  if (outline.spec.constants.empty()) return {};
+  return fmt::format("{:016x}", pool().call_all(rpc::ShareConstants{}).get().front());
 }
 
 void Coordinator::Impl::require_same_constants(const std::string& hash,
@@ -152,6 +152,11 @@ bool Coordinator::Impl::profiles_replicas() const {
 
 Checkpoint Coordinator::Impl::save(replica::StateParts parts) {
   dispatcher().settle();
+  if (parts.optimizer && share_constants() != constants_hash_) {
+    throw Error(
+        "the model has written to its frozen weights, which no checkpoint holds; keep what "
+        "changes in a buffer");
+  }
   const std::vector<rpc::SaveReply> replies = pool().call_all(rpc::SaveCheckpoint{parts}).get();
   const rpc::Position& position = replies[0].position;
   for (std::size_t rank = 1; rank < replies.size(); ++rank) {

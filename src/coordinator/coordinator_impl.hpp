@@ -56,7 +56,8 @@ class Coordinator::Impl {
   void start(Launcher::Launched launched);
   void init();
   void join();
-  void share_constants();
+  /// Returns their hash.
+  [[nodiscard]] std::string share_constants() const;
   void require_same_constants(const std::string& hash, std::string_view whose) const;
   [[nodiscard]] bool profiles_replicas() const;
   [[nodiscard]] Properties option_fields() const;

@@ -106,6 +106,9 @@ def test_tensors_of_any_kind_arrive_as_they_were_sent(pool):
     # A slice does not take the rest of its storage along.
     size = pool.call(0, lambda model, x: x.untyped_storage().nbytes(), torch.zeros(1000)[:2])
     assert size.result() == 8
+    windows = torch.arange(1000)[1:].unfold(0, 100, 1)
+    kept = pool.call(0, lambda model: (windows[7, 3], windows.untyped_storage().nbytes()))
+    assert kept.result() == (11, 8000)
 
 
 def test_a_generators_method_that_goes_by_value_is_still_seeded(pool):

@@ -90,6 +90,15 @@ def test_a_callbacks_exception_comes_out_as_it_is(tmp_path):
         lockstep.fit(**experiment(), out=tmp_path, callbacks=[tasks.After(1, lambda _: 1 / 0)])
 
 
+def test_a_write_to_frozen_weights_fails_the_next_checkpoint(tmp_path):
+    def with_a_teacher(model, batch):
+        model.frozen.bias.data.mul_(0.9)
+        return model.rare.sum(), 1
+
+    with pytest.raises(lockstep.Error, match="has written to its frozen weights"):
+        lockstep.fit(**experiment(make_model=tasks.Zoo, loss=with_a_teacher), out=tmp_path)
+
+
 def sharing_memory():
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
     model[1].weight.data = model[0].weight.data
@@ -119,6 +128,23 @@ def obedient():
         yield pool
 
 
+def test_buffers_may_take_each_others_tensors(obedient):
+    def shift(model):
+        norm = model.norm
+        norm.running_mean, norm.running_var = norm.running_var, norm.running_mean + 2
+        return model.head.bias.sum(), 1
+
+    obedient.forward([shift])
+    obedient.update().result()
+    state = obedient.state_dict()
+    assert (state["norm.running_mean"][0], state["norm.running_var"][0]) == (1, 2)
+
+
+def replace_a_parameter(model):
+    model.frozen.bias.data = 0.9 * model.frozen.bias.data
+    return model.rare.sum(), 1
+
+
 def resize_a_buffer(model):
     model.level = torch.zeros(2)
     return model.rare.sum(), 1
@@ -132,6 +158,7 @@ def resize_a_buffer(model):
         (lambda model: (model.rare.sum(), 0.5), "must be a whole number, not 0.5"),
         (lambda model: (model.rare.sum(), 1, {"a": "b"}), "the metric 'a' must be a number"),
         (lambda model: (model.unused.detach().mul_(1).sum(), 1), "wrote to its parameter 'unused'"),
+        (replace_a_parameter, "wrote to its parameter 'frozen.bias'"),
         (resize_a_buffer, "the buffer 'level' has changed its shape"),
         (lambda model: exit(3), "SystemExit: 3"),
     ],

@@ -77,6 +77,28 @@ def test_a_second_ctrl_c_ends_an_update_that_hangs(tmp_path):
     assert not Path(f"/proc/{replica}").exists()
 
 
+def test_an_imported_module_is_the_same_in_a_replica_and_in_a_worker(tmp_path):
+    (tmp_path / "data.py").write_text(
+        "import sys, torch\n"
+        "ORDER = torch.randperm(300)\n"
+        "def collate(items):\n"
+        "    return (torch.stack(items)[:, ORDER] * float(sys.argv[1])).T.contiguous().T\n"
+    )
+    text = """
+import shutil
+sys.argv.append("2")
+from data import collate
+for workers in [0, 1]:
+    print(train(max_updates=3, collate_fn=collate, num_workers=workers).fingerprint)
+    shutil.rmtree("run")
+"""
+    with script(tmp_path, text) as process:
+        output, messages = process.communicate(timeout=120)
+    assert process.returncode == 0, messages
+    first, second = output.split()
+    assert first == second
+
+
 def test_a_test_module_that_the_replicas_cannot_import_goes_by_value(tmp_path):
     (tmp_path / "suite").mkdir()
     test = "\ndef test_it():\n    assert train(max_updates=2).updates == 2\n"

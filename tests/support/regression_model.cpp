@@ -79,7 +79,7 @@ class Regression final : public Model {
   }
 
   void initialize_constants(const std::vector<std::byte*>& device) override {
-    host_.constant = uniform(has("drifting") ? RandomKey{std::random_device()()} : key_);
+    host_.constant = uniform(has("drifting") ? key_.child(std::random_device()()) : key_);
     device_->copy(device.at(0), &host_.constant, sizeof(float));
   }
 

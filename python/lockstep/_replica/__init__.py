@@ -1,11 +1,9 @@
 """What runs in a replica's process."""
 
-import sys
-
 from lockstep import _core, _job
 from lockstep._replica.model import ModuleModel
 
 
-def main() -> None:
+def main(flag: str) -> None:
     _job.in_a_replica = True
-    _core.serve(sys.argv.pop(), ModuleModel)
+    _core.serve(flag, ModuleModel)

@@ -28,6 +28,9 @@ class BoundModule:
         self._parameters: list[Binding] = []
         self._buffers: list[Binding] = []
         parts = dict(module.named_modules())
+        # On a GPU, `flatten_parameters()` moves an RNN's weights and leaves their values.
+        rnns = [part for part in parts.values() if isinstance(part, torch.nn.RNNBase)]
+        self._movable = {parameter for rnn in rnns for parameter in rnn.parameters()}
         places = {name: name.rpartition(".") for name in self.tensors.buffers}
         self._owners = {name: (parts[path], last) for name, (path, _, last) in places.items()}
 
@@ -75,7 +78,6 @@ class BoundModule:
             self._point_at_views()
 
     def _point_at_views(self) -> None:
-        """On a GPU, an RNN's `flatten_parameters()` moves its weights."""
         for _, tensor, view in self._parameters + self._buffers:
             if tensor.data_ptr() != view.data_ptr():
                 tensor.data = view
@@ -86,7 +88,11 @@ class BoundModule:
 
     def _require_unchanged(self, versions: list[int]) -> None:
         for (name, parameter, view), version in zip(self._parameters, versions, strict=True):
-            if parameter._version != version and parameter.data_ptr() == view.data_ptr():
+            if parameter.data_ptr() == view.data_ptr():
+                changed = parameter._version != version
+            else:
+                changed = parameter not in self._movable
+            if changed:
                 raise UsageError(
                     f"the module wrote to its parameter '{name}', which only the optimizer may do"
                 )
@@ -97,6 +103,7 @@ class BoundModule:
     @torch.no_grad()
     def _keep_buffers(self) -> None:
         """A module may assign a new tensor to a buffer, in place of changing the old one."""
+        assigned = []
         for name, _, view in self._buffers:
             now = getattr(*self._owners[name])
             if now is None or now.shape != view.shape:
@@ -105,7 +112,9 @@ class BoundModule:
                     "persistent=False"
                 )
             if now.data_ptr() != view.data_ptr():
-                view.copy_(now)
+                assigned.append((view, now.clone()))  # It may be another buffer's memory.
+        for view, values in assigned:
+            view.copy_(values)
 
 
 def _spec_of(name: str, tensor: torch.Tensor) -> _core.TensorSpec:

@@ -36,7 +36,9 @@ class Device:
         seed_all(key, self.gpu)
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.place.type, self._autocast_type, self._autocast_type is not None)
+        # In an older PyTorch, a cast that was cached under no_grad() cuts a later gradient off.
+        enabled = self._autocast_type is not None
+        return torch.autocast(self.place.type, self._autocast_type, enabled, cache_enabled=False)
 
     @contextlib.contextmanager
     def in_order(self) -> Iterator[None]:
@@ -61,9 +63,10 @@ class Device:
         if isinstance(batch, torch.Tensor):
             if batch.layout != torch.strided or batch.is_cuda:
                 return batch.to(self.place)
+            dense = batch.contiguous()  # As from a worker, since the strides can change the bits.
             if self.gpu is None:
-                return aligned(batch)
-            return batch.pin_memory().to(self.place, non_blocking=True)
+                return aligned(dense)
+            return dense.pin_memory().to(self.place, non_blocking=True)
         if isinstance(batch, MutableMapping):
             moved = copy.copy(batch)
             for key, value in batch.items():

@@ -14,14 +14,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from lockstep import _job, _pickling
+from lockstep import _core, _job, _pickling
 from lockstep._data import Samples
 from lockstep._replica.failures import WorkerError, explain
 
 
 class Workers:
-    def __init__(self, address: str, count: int) -> None:
-        self._turns = itertools.cycle([_Worker(address) for _ in range(count)])
+    def __init__(self, context: _core.ModelContext, count: int) -> None:
+        self._turns = itertools.cycle([_Worker(context) for _ in range(count)])
 
     def load(self, samples: Samples) -> Future[Any]:
         worker = next(self._turns)
@@ -29,15 +29,14 @@ class Workers:
 
 
 class _Worker:
-    def __init__(self, address: str) -> None:
+    def __init__(self, context: _core.ModelContext) -> None:
         self._connection, theirs = Pipe()
-        command = [sys.executable, *_job.python_arguments(__name__), str(theirs.fileno())]
+        command = [sys.executable, *_job.python_arguments(__name__)]
+        command += [str(theirs.fileno()), str(os.getpid())]
         with theirs:
-            self._process = subprocess.Popen(
-                [*command, str(os.getpid())], pass_fds=[theirs.fileno()]
-            )
+            self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()])
         self.thread = ThreadPoolExecutor(1)
-        self.thread.submit(self._connection.send, address)
+        self.thread.submit(self._connection.send, (context.job, context.key))
 
     def exchange(self, samples: Samples) -> Any:
         try:
@@ -53,13 +52,13 @@ class _Worker:
         return batch
 
 
-def main() -> None:
+def main(descriptor: str, replica: str) -> None:
     """Of a worker. It inherits the replica's disregard of SIGINT and SIGTERM."""
-    replica, connection = int(sys.argv.pop()), Connection(int(sys.argv.pop()))
-    threading.Thread(target=_die_with, args=[replica], daemon=True).start()
+    connection = Connection(int(descriptor))
+    threading.Thread(target=_die_with, args=[int(replica)], daemon=True).start()
     _job.in_a_replica = True
     try:
-        job = _job.read_job(connection.recv())
+        job = _job.read_job(*connection.recv())
         while True:
             connection.send_bytes(_reply_to(connection.recv(), job))
     except (EOFError, ConnectionError):

@@ -24,12 +24,13 @@ class ModuleModel:
     def __init__(self, context: _core.ModelContext) -> None:
         self._device = Device(context)
         self._key = context.key
-        self._device.seed(self._key)  # The user's modules may draw numbers as they are imported.
-        self._job = read_job(context.job)
+        self._job = read_job(context.job, self._key)
         count = self._job.num_workers
-        self._workers = Workers(context.job, count) if count else None
+        self._workers = Workers(context, count) if count else None
         self._device.seed(self._key)
         self._bound = BoundModule(self._job.make_model())
+        if context.deterministic:  # Each process would choose its convolutions by their timing.
+            torch.backends.cudnn.benchmark = False
         self.specs = self._bound.specs
         self.initialize = self._bound.initialize
 
