@@ -73,7 +73,7 @@ def main() -> None:
     )
     recorded, reference = replay.record(experiment)
     plain = replay.plain_losses(experiment, recorded.initial_model, recorded.updates)
-    gap = max(abs(a.loss / b - 1) for a, b in zip(recorded.updates, plain, strict=True))
+    gap = replay.largest_gap([update.loss for update in recorded.updates], plain)
     if not gap < 0.01:  # cuDNN computes an RNN in TF32.
         raise SystemExit(f"the losses differ from plain PyTorch's on the CPU by {gap:.1e}")
 

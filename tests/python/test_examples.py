@@ -16,7 +16,7 @@ def test_the_resnet_keeps_its_bits_and_follows_a_plain_loop(tmp_path):
         (tmp_path / f"{name}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
         (tmp_path / f"{name}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(labels))
     check = replay.__file__.replace("replay.py", "check.py")
-    command = [sys.executable, check, "resnet", tmp_path, "--updates", "4"]
+    command = [sys.executable, check, "resnet", tmp_path, "--updates", "4", "--control"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "plain loop in 4 losses" in done.stdout

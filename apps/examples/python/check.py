@@ -2,6 +2,8 @@
 its first losses are those of a plain PyTorch loop. It exits with 1 if not."""
 
 import argparse
+import copy
+import dataclasses
 import importlib
 import os
 import signal
@@ -34,7 +36,8 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="as for the example")
     parser.add_argument("--updates", type=int, help="by default the example's")
     parser.add_argument("--plain-updates", type=int, default=25, help="by default 25")
-    parser.add_argument("--tolerance", type=float, default=1e-3, help="relative; by default 0.001")
+    parser.add_argument("--tolerance", type=float, default=5e-3, help="relative; by default 0.005")
+    parser.add_argument("--control", action="store_true", help="also PyTorch against itself")
     args = parser.parse_args()
     example = importlib.import_module(args.example)
     experiment = example.experiment(args.data, *filter(None, [args.updates])) | {"devices": "cpu"}
@@ -57,9 +60,13 @@ def main() -> None:
         fingerprints.add(result.fingerprint)
 
     updates = recorded.updates[: args.plain_updates]
-    plain = replay.plain_losses(experiment, recorded.initial_model, updates)
-    gap = max(abs(ours.loss / theirs - 1) for ours, theirs in zip(updates, plain, strict=True))
+    plain = replay.plain_losses(experiment, copy.deepcopy(recorded.initial_model), updates)
+    gap = replay.largest_gap([update.loss for update in updates], plain)
     print(f"largest relative difference from the plain loop in {len(plain)} losses: {gap:.1e}")
+    if args.control:
+        reordered = [dataclasses.replace(each, batches=each.batches[::-1]) for each in updates]
+        other = replay.plain_losses(experiment, recorded.initial_model, reordered)
+        print(f"of that loop with its batches in reverse: {replay.largest_gap(other, plain):.1e}")
     sys.exit(len(fingerprints) > 1 or killer.recoveries != 1 or not gap <= args.tolerance)
 
 

@@ -132,3 +132,7 @@ def plain_losses(
         optimizer.step()
         losses.append(total)
     return losses
+
+
+def largest_gap(losses: list[float], reference: list[float]) -> float:
+    return float(numpy.abs(numpy.array(losses) / reference - 1).max())
