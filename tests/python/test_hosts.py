@@ -1,5 +1,6 @@
 """`fit` in a script, under pytest's importlib mode, and in a Jupyter kernel."""
 
+import contextlib
 import json
 import os
 import re
@@ -43,13 +44,19 @@ def has_logged(folder, event):
     return log.exists() and f'"event":"{event}"' in log.read_text()
 
 
+@contextlib.contextmanager
 def script(folder, text):
     """It has no `if __name__` guard, and a process group of its own as at a terminal."""
     (folder / "train.py").write_text(PROGRAM + text)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(
-        [sys.executable, "train.py"], cwd=folder, start_new_session=True, text=True, **pipes
-    )
+    command = [sys.executable, "train.py"]
+    with subprocess.Popen(
+        command, cwd=folder, start_new_session=True, text=True, **pipes
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 @pytest.mark.parametrize(
