@@ -28,7 +28,7 @@ set_target_properties(lockstep_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}" SKIP_BUILD_RPATH ON)
 file(MAKE_DIRECTORY "${package}")
 file(GLOB names CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/lockstep"
-     lockstep/*.py lockstep/py.typed lockstep/_replica)
+     lockstep/*.py lockstep/py.typed lockstep/_job lockstep/_replica)
 foreach(name IN LISTS names)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/lockstep/${name}" "${package}/${name}" SYMBOLIC)
 endforeach()

@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 import torch
 from typing_extensions import Self, Unpack
 
-from lockstep import _core, _pickling
+from lockstep import _core
 from lockstep._errors import UsageError
 from lockstep._future import Future
-from lockstep._job import Job, SharedJob, coordinator_options
+from lockstep._job import Job, SharedJob, pickling
+from lockstep._job.launch import coordinator_options
+from lockstep._job.seeding import seeded
 from lockstep._options import AnyPath, CoordinatorOptions, Loss, Weights, checked
-from lockstep._random import seeded
 from lockstep._weights import ModuleTensors, on_host
 
 T = TypeVar("T")
@@ -150,7 +151,7 @@ class Coordinator:
         tensors.load(self.state_dict(weights))
         # Random ones can come out otherwise here, with more threads for one.
         for name, frozen in tensors.frozen.items():
-            own = _pickling.bytes_of(frozen)
+            own = pickling.bytes_of(frozen)
             for begin in range(0, len(own), _FROZEN_BYTES_A_CALL):
                 part = slice(begin, begin + _FROZEN_BYTES_A_CALL)
                 own[part] = self.call(0, _frozen_bytes, name, part).result()
@@ -195,7 +196,7 @@ def _pickled(batches: Iterable[Any]) -> list[bytes]:
     if isinstance(batches, Mapping | torch.Tensor | str):
         kind = type(batches).__name__
         raise UsageError(f"give a list of batches, not a {kind}; for one batch, that is [batch]")
-    return [_pickling.dumps(each, {f"batches[{i}]": each}) for i, each in enumerate(batches)]
+    return [pickling.dumps(each, {f"batches[{i}]": each}) for i, each in enumerate(batches)]
 
 
 def _unpickled(replies: list[bytes]) -> list[Any]:
@@ -204,8 +205,8 @@ def _unpickled(replies: list[bytes]) -> list[Any]:
 
 def _request(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
     parts = {"function": function, "args": args, "kwargs": kwargs}
-    return _pickling.dumps((function, args, kwargs), parts)
+    return pickling.dumps((function, args, kwargs), parts)
 
 
 def _frozen_bytes(model: torch.nn.Module, name: str, part: slice) -> torch.Tensor:
-    return _pickling.bytes_of(model.get_parameter(name))[part]
+    return pickling.bytes_of(model.get_parameter(name))[part]

@@ -10,8 +10,8 @@ import torch
 from lockstep import _core
 from lockstep._errors import UsageError
 from lockstep._job import Job
+from lockstep._job.seeding import seed_all, seeded
 from lockstep._options import require_count, wrong_value
-from lockstep._random import seed_all, seeded
 
 # The fields of a `Job`. Their places are part of the batches' keys.
 _DATASETS = ["dataset", "validation"]

@@ -16,7 +16,8 @@ from lockstep import _core
 from lockstep._callbacks import Bridge, Callback
 from lockstep._data import batches_of
 from lockstep._errors import UsageError
-from lockstep._job import Job, SharedJob, coordinator_options
+from lockstep._job import Job, SharedJob
+from lockstep._job.launch import coordinator_options
 from lockstep._options import (
     AnyPath,
     FitOptions,

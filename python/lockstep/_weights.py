@@ -6,8 +6,8 @@ import torch
 
 from lockstep import _core
 from lockstep._errors import UsageError
+from lockstep._job.pickling import bytes_of
 from lockstep._options import AnyPath
-from lockstep._pickling import bytes_of
 
 Tensors = dict[str, torch.Tensor]
 

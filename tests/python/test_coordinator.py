@@ -12,12 +12,12 @@ import time
 
 import numpy
 import pytest
+import tasks
 import torch
+from tasks import batches
 
 import lockstep
 import replay
-import tasks
-from tasks import batches
 
 
 def start(replicas, **options):

@@ -5,12 +5,12 @@ import pickle
 import threading
 
 import pytest
+import tasks
 import torch
+from tasks import experiment
 from torch import nn
 
 import lockstep
-import tasks
-from tasks import experiment
 
 LOCK = threading.Lock()
 

@@ -5,11 +5,11 @@ import signal
 from pathlib import Path
 
 import pytest
+import tasks
 import torch
+from tasks import After, events, experiment
 
 import lockstep
-import tasks
-from tasks import After, events, experiment
 
 
 @pytest.fixture(scope="module")

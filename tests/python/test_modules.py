@@ -3,13 +3,13 @@
 import datasets
 import peft
 import pytest
+import tasks
 import torch
 import transformers
+from tasks import After, events, experiment, kill_a_replica
 
 import lockstep
 import replay
-import tasks
-from tasks import After, events, experiment, kill_a_replica
 
 ZOO = experiment(make_model=tasks.Zoo, clip_norm=0.5, schedule=lockstep.schedule.cosine(2, 8))
 

@@ -3,11 +3,11 @@
 import os
 
 import pytest
+import tasks
+from tasks import experiment
 
 import lockstep
-import tasks
 from lockstep.testing import assert_reproducible
-from tasks import experiment
 
 
 def test_a_sound_model_passes_after_a_resume_and_a_kill(tmp_path):

@@ -7,7 +7,7 @@ import torch
 
 from lockstep import _core
 from lockstep._errors import UsageError
-from lockstep._pickling import bytes_of
+from lockstep._job.pickling import bytes_of
 from lockstep._weights import ModuleTensors
 
 Views = list[torch.Tensor]

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from lockstep import _core
-from lockstep._pickling import aligned
-from lockstep._random import seed_all
+from lockstep._job.pickling import aligned
+from lockstep._job.seeding import seed_all
 
 _AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 

@@ -14,8 +14,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from lockstep import _core, _job, _pickling
+from lockstep import _core, _job
 from lockstep._data import Samples
+from lockstep._job import pickling
+from lockstep._job.launch import python_arguments
 from lockstep._replica.failures import WorkerError, explain
 
 
@@ -31,7 +33,7 @@ class Workers:
 class _Worker:
     def __init__(self, context: _core.ModelContext) -> None:
         self._connection, theirs = Pipe()
-        command = [sys.executable, *_job.python_arguments(__name__)]
+        command = [sys.executable, *python_arguments(__name__)]
         command += [str(theirs.fileno()), str(os.getpid())]
         with theirs:
             self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()])
@@ -68,7 +70,7 @@ def main(descriptor: str, replica: str) -> None:
 def _reply_to(samples: Samples, job: _job.Job) -> bytes:
     try:
         batch = samples.load(job)
-        return _pickling.dumps((batch, None), {"the batch": batch})
+        return pickling.dumps((batch, None), {"the batch": batch})
     except Exception as error:
         return pickle.dumps((None, explain(error)))
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from lockstep import _core, _pickling
+from lockstep import _core
 from lockstep._data import Samples
 from lockstep._errors import UsageError
-from lockstep._job import read_job
+from lockstep._job import pickling, read_job
 from lockstep._replica.backward import Backward
 from lockstep._replica.bound_module import BoundModule, Views
 from lockstep._replica.device import Device
@@ -78,7 +78,7 @@ class ModuleModel:
             args, kwargs = self._device.upload((args, kwargs))
             with self._device.autocast():
                 result = function(self._bound.module, *args, **kwargs)
-            return _pickling.dumps(result, {"the call's result": result})
+            return pickling.dumps(result, {"the call's result": result})
 
     @contextlib.contextmanager
     def _running(self, key: int, training: bool) -> Iterator[None]:

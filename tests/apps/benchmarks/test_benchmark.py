@@ -8,7 +8,6 @@ import sys
 
 import pytest
 import sentencepiece
-
 from conftest import PROGRAM, ROOT, events, lines_of, make_corpus
 
 

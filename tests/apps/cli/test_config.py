@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 import yaml
-
 from conftest import RELEASED, ROOT, command, events, fine_tuning, lockstep, weights
 
 # As people write it: with a comment, underscores, quotes, both kinds of list, and CRLF.

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 from chaos import children_of, is_running, run_chaos, wait_for
-
 from conftest import PROGRAM, command, events, lockstep, training
 
 ENDLESS = ["--replicas", 2, "--batches-per-update", 2, "--max-updates", 10_000]

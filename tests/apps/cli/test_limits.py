@@ -9,7 +9,6 @@ import struct
 import subprocess
 
 import pytest
-
 from conftest import RELEASED, command, fine_tuning, lockstep
 
 DEEP = "[" * 200_000 + "]" * 200_000

@@ -10,9 +10,8 @@ import pytest
 import sentencepiece
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
-
 from conftest import RELEASED, events, fine_tuning, lines_of, lockstep
+from safetensors.torch import load_file, save_file
 
 SOURCES, TARGETS = (lines_of(RELEASED / f"{side}.txt") for side in ["source", "target"])
 PLAIN_STEP = ["--optimizer", "sgd", "--momentum", 0, "--lr", 1, "--clip-norm", 0, "--dropout", 0]

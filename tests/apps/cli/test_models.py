@@ -6,9 +6,8 @@ import shutil
 
 import numpy
 import pytest
-from safetensors.numpy import load_file
-
 from conftest import RELEASED, events, fine_tuning, lockstep, weights
+from safetensors.numpy import load_file
 
 # The model learns to copy, and so forgets the translations that it is validated on.
 RECIPE = ["--target", RELEASED / "source.txt", "--lr", 0.0025]

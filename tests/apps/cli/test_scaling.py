@@ -4,7 +4,6 @@ import json
 import math
 
 import pytest
-
 from conftest import events, lockstep, training, weights
 
 

@@ -4,9 +4,8 @@ import unicodedata
 
 import pytest
 import sacrebleu
-from sacrebleu.tokenizers import tokenizer_zh
-
 from conftest import RELEASED, events, fine_tuning, lines_of, lockstep
+from sacrebleu.tokenizers import tokenizer_zh
 
 FRAGMENTS = [
     *["the", "The", "cat", "über", "猫", "😀", "it's", "3", "14", "<skipped>", "&quot;", "&amp;"],

@@ -2,9 +2,8 @@
 
 import json
 
-from safetensors.numpy import load_file
-
 from conftest import events, lockstep, training
+from safetensors.numpy import load_file
 
 
 def train(corpus, run, flags):

@@ -8,7 +8,6 @@ import time
 
 import pytest
 import sentencepiece
-
 from conftest import RELEASED, command, events, lines_of, lockstep, training, weights
 
 # Seven batches an update, which none of the replica counts divides, over more than one epoch.

@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 
 import pytest
-
 from conftest import RELEASED, at_a_terminal, command, lines_of, lockstep, read_until
 
 

@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import pytest
-
 from conftest import RELEASED, ROOT, fine_tuning, lockstep, training, weights
 
 QUICK = ["--max-updates", 1, "--batches-per-update", 1, "--vocab-size", 400]

@@ -6,7 +6,6 @@ import shutil
 
 import pytest
 import sentencepiece
-
 from conftest import RELEASED, fine_tuning, lines_of, lockstep, training, weights
 
 BRIEF = ["--max-updates", 1, "--batches-per-update", 1, "--devices", "cpu", "--replicas", 1]

@@ -11,7 +11,6 @@ import tarfile
 import zipfile
 
 import pytest
-
 from conftest import RELEASED, command, fine_tuning, lines_of, lockstep, weights
 
 SOURCE, TARGET = (RELEASED / f"{side}.txt" for side in ["source", "target"])

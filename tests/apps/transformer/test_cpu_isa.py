@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 
 import pytest
-
 from conftest import RELEASED, fine_tuning, lockstep
 
 # What /proc/cpuinfo must list for each set, and the names that Highway has for it.

@@ -8,7 +8,6 @@ import json
 import re
 
 import pytest
-
 from conftest import RELEASED, events, fine_tuning, lockstep, training, weights
 
 FROM_TEXT = "8fc3ae9f22 d4eb6e0223 c25ebe2b38 8539acb1ef"

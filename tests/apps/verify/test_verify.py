@@ -12,7 +12,6 @@ import subprocess
 
 import pytest
 from chaos import wait_for
-
 from conftest import RELEASED, command, events, fine_tuning, lockstep, read_until, training
 
 KEEP_ALL = ["--save-interval-updates", 2, "--keep-last", 0, "--valid-beam", 0]

@@ -9,8 +9,6 @@ from html.parser import HTMLParser
 
 import pytest
 from chaos import wait_for
-from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
-
 from conftest import (
     RELEASED,
     at_a_terminal,
@@ -21,6 +19,7 @@ from conftest import (
     lockstep,
     read_until,
 )
+from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
 
 MARKUP = """<script>alert("x")</script> &amp; <img src='y'> {0}"""
 

@@ -15,7 +15,7 @@ import cloudpickle
 import torch
 
 from lockstep._errors import UsageError
-from lockstep._random import global_generator
+from lockstep._job.seeding import global_generator
 
 # PyTorch's own. The bits of a product can depend on where its operands lie.
 ALIGNMENT = 64
