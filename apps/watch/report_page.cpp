@@ -72,32 +72,50 @@ std::string best_of(const RunHistory& run, const char* metric, int decimals) {
                      text::with_commas(std::llround(best->update)));
 }
 
+std::set<std::string> validation_metrics(Runs runs) {
+  std::set<std::string> names;
+  for (const RunHistory& run : runs) {
+    for (const auto& [name, series] : run.validation) names.insert(name);
+  }
+  return names;
+}
+
+/// Of a model's own metrics, it cannot tell whether high or low is best.
 std::string overview(Runs runs) {
+  const bool translates = validation_metrics(runs).contains("bleu");
+  Cells headings{"Run", "Updates", "Training time", "Best validation loss"};
+  if (translates) headings.insert(headings.end(), {"Best BLEU", "Best chrF"});
   std::vector<Cells> rows;
   for (const RunHistory& run : runs) {
     rows.push_back({keyed(rows.size(), run.name), text::with_commas(run.last_update()),
                     text::as_clock(run.seconds()), best_of(run, "loss", 3), best_of(run, "bleu", 2),
                     best_of(run, "chrf", 2)});
+    rows.back().resize(headings.size());
   }
-  return table(
-      {"Run", "Updates", "Training time", "Best validation loss", "Best BLEU", "Best chrF"}, rows);
+  return table(headings, rows);
 }
 
 std::string figure(Runs runs, const std::string& title,
-                   std::map<std::string, Series> RunHistory::* group, const char* name) {
+                   std::map<std::string, Series> RunHistory::* group, const std::string& name) {
   std::vector<Curve> curves;
   for (std::size_t i = 0; i < runs.size(); ++i) {
     if ((runs[i].*group).contains(name))
       curves.push_back({runs[i].name, i, (runs[i].*group).at(name)});
   }
   const std::string chart = line_chart(title, curves);
-  return chart.empty() ? "" : fmt::format("<section><h2>{}</h2>{}</section>\n", title, chart);
+  return chart.empty() ? ""
+                       : fmt::format("<section><h2>{}</h2>{}</section>\n", escaped(title), chart);
 }
 
 std::string charts(Runs runs) {
+  std::string own_metrics;
+  for (const std::string& name : validation_metrics(runs)) {
+    if (name == "loss" || name == "bleu" || name == "chrf") continue;
+    own_metrics += figure(runs, "Validation " + name, &RunHistory::validation, name);
+  }
   return R"(<div class="charts">)" + figure(runs, "Training loss", &RunHistory::training, "loss") +
          figure(runs, "Validation loss", &RunHistory::validation, "loss") +
-         figure(runs, "BLEU", &RunHistory::validation, "bleu") +
+         figure(runs, "BLEU", &RunHistory::validation, "bleu") + own_metrics +
          figure(runs, "Learning rate", &RunHistory::training, "lr") +
          figure(runs, "Tokens or samples a second", &RunHistory::training, "tokens_per_second") +
          figure(runs, "chrF", &RunHistory::validation, "chrf") + "</div>\n";
@@ -158,8 +176,9 @@ std::string samples(Runs runs) {
           fmt::format(R"(<div title="{}">{}</div>)", escaped(runs[i].name), keyed(i, translation));
     }
   }
-  return section("Sample translations", {"Source", "Reference", "At the last validation"}, rows,
-                 "No validation has translated anything.");
+  if (rows.empty()) return "";
+  return "<h2>Sample translations</h2>\n" +
+         table({"Source", "Reference", "At the last validation"}, rows);
 }
 
 }  // namespace

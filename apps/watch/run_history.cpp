@@ -25,6 +25,7 @@ constexpr std::size_t max_torn_lines = 10'000;
 // The page compares each of these with every other, so further ones are left out.
 constexpr std::size_t max_phases = 100;
 constexpr std::size_t max_samples = 100;
+constexpr std::size_t max_metrics = 30;
 
 /// Whether the field is absent, or a count that a double holds exactly.
 bool is_count(const json& event, const char* key) {
@@ -41,9 +42,9 @@ void forget_from(std::map<std::string, Series>& curves, std::int64_t update) {
 }
 
 void add_points(std::map<std::string, Series>& curves, const json& event,
-                std::initializer_list<const char*> names) {
+                const std::vector<std::string>& names) {
   forget_from(curves, event.at("update"));
-  for (const char* name : names) {
+  for (const std::string& name : names) {
     const json value = event.value(name, json());
     if (value.is_number() && std::isfinite(value.get<double>())) {
       curves[name].push_back({event.at("update"), value});
@@ -57,6 +58,18 @@ void note_update(RunHistory& history, json event) {
   history.samples.erase(history.samples.lower_bound(update), history.samples.end());
   event["tokens_per_second"] = event.at("tokens").get<double>() / event.at("seconds").get<double>();
   add_points(history.training, event, {"loss", "lr", "seconds", "tokens_per_second"});
+}
+
+void note_validation(RunHistory& history, const json& event) {
+  // The last two are sums that the Transformer keeps beside its loss.
+  static const std::set<std::string> no_scores{"event", "update", "tokens", "sentences", "nll"};
+  std::vector<std::string> names{"loss"};
+  std::size_t known = history.validation.size();
+  for (const auto& [name, value] : event.items()) {
+    if (name == "loss" || no_scores.contains(name)) continue;
+    if (history.validation.contains(name) || known++ < max_metrics) names.push_back(name);
+  }
+  add_points(history.validation, event, names);
 }
 
 void note_time(RunHistory& history, const json& event, std::set<std::string>& phases) {
@@ -74,7 +87,7 @@ void note_event(RunHistory& history, const json& event, std::set<std::string>& p
   if (kind == "update") {
     note_update(history, event);
   } else if (kind == "validation") {
-    add_points(history.validation, event, {"loss", "bleu", "chrf"});
+    note_validation(history, event);
   } else if (kind == "sample") {
     const RunHistory::Sample sample{event.at("source"), event.at("reference"),
                                     event.at("translation")};

@@ -9,7 +9,7 @@ import torch
 from typing_extensions import Self, Unpack
 
 from lockstep import _core
-from lockstep._errors import UsageError
+from lockstep._errors import Error, UsageError
 from lockstep._future import Future
 from lockstep._job import Job, SharedJob, pickling
 from lockstep._job.launch import coordinator_options
@@ -30,8 +30,8 @@ class Coordinator:
     of replicas. Calls take effect in the order that they were made, whether or not their futures
     are waited for. One thread may use it at a time. Use it in a `with` block, or `close` it.
 
-    The constructor is the verb `init`: it returns once every replica has built `make_model()` and
-    holds the initial weights. `make_model` and `loss` are as for `fit`.
+    The constructor returns once every replica has built `make_model()` and holds the initial
+    weights. `make_model` and `loss` are as for `fit`.
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class Coordinator:
         """Runs forward and backward on the batches, and adds their gradients to the pending one.
 
         How an update's batches are split over several calls changes no bits. If the loss raises,
-        the future fails and so will the update, unless `zero_grad` comes first.
+        the future raises, and so will that of the update unless `zero_grad` comes first.
         """
         if not isinstance(batches, _core.PreparedBatches):
             batches = self.prepare_batch(batches)
@@ -102,7 +102,7 @@ class Coordinator:
         `lr_scale` multiplies every learning rate. Only `groups` are stepped, unless that is empty.
         `lrs` gives learning rates by group, and `grad_denom` stands in for the sample size.
         """
-        return Future(self._engine.update(groups, lrs or {}, lr_scale, grad_denom))
+        return Future(self._engine.update(groups, lrs or {}, lr_scale, grad_denom), _unless_failed)
 
     def zero_grad(self) -> None:
         """Drops the pending gradient."""
@@ -192,7 +192,16 @@ def from_json(section: Mapping[str, str]) -> dict[str, Any]:
     return {name: json.loads(text) for name, text in section.items()}
 
 
+def _unless_failed(update: _core.UpdateResult) -> _core.UpdateResult:
+    """A loop may never look at the future of `forward`."""
+    if update.outcome == "batch_failed":
+        raise Error(f"the update was dropped, because a batch failed: {update.error}")
+    return update
+
+
 def _pickled(batches: Iterable[Any]) -> list[bytes]:
+    if isinstance(batches, _core.PreparedBatches):
+        raise UsageError("only forward takes prepared batches; give the list itself")
     if isinstance(batches, Mapping | torch.Tensor | str):
         kind = type(batches).__name__
         raise UsageError(f"give a list of batches, not a {kind}; for one batch, that is [batch]")

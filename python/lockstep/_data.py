@@ -1,10 +1,12 @@
 """Cuts a dataset into batches of sample numbers, and loads such a batch."""
 
+import hashlib
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy
 import torch
 
 from lockstep import _core
@@ -67,6 +69,21 @@ def batches_of(job: Job, name: str, options: Mapping[str, Any], seed: int) -> _c
     return _core.token_batches(naming, lengths, most, shuffle)
 
 
+def selection_of(dataset: Any) -> dict[str, str]:
+    """For the experiment's settings, since `random_split` picks other items at each start."""
+    picked = b"".join(numpy.asarray(each, "<i8").tobytes() for each in _indices_within(dataset))
+    return {"dataset.indices": hashlib.sha256(picked).hexdigest()[:16]} if picked else {}
+
+
+def _indices_within(dataset: Any) -> Iterator[Sequence[int]]:
+    if isinstance(dataset, torch.utils.data.Subset):
+        yield dataset.indices
+        yield from _indices_within(dataset.dataset)
+    elif isinstance(dataset, torch.utils.data.ConcatDataset):
+        for part in dataset.datasets:
+            yield from _indices_within(part)
+
+
 def _as_pair(length: Any) -> tuple[int, int]:
     source, target = length if isinstance(length, tuple) and len(length) == 2 else (length, 0)
     return require_count("a length", source, 0), require_count("a length", target, 0)
@@ -82,6 +99,6 @@ def _require_map_style(name: str, dataset: Any) -> None:
     if isinstance(dataset, str | torch.utils.data.IterableDataset) or not (
         hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
     ):
-        raise UsageError(f"{name} must be a map-style dataset, with len() and [], not a {kind}")
+        raise UsageError(f"{name} must be a map-style dataset, with len() and [], not this {kind}")
     if len(dataset) == 0:
         raise UsageError(f"{name} is empty")

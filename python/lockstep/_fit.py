@@ -7,14 +7,14 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 import torch
 from typing_extensions import Unpack
 
 from lockstep import _core
 from lockstep._callbacks import Bridge, Callback
-from lockstep._data import batches_of
+from lockstep._data import batches_of, selection_of
 from lockstep._errors import UsageError
 from lockstep._job import Job, SharedJob
 from lockstep._job.launch import coordinator_options
@@ -26,16 +26,17 @@ from lockstep._options import (
     checked,
     require_count,
     trainer_options,
-    wrong_value,
 )
 from lockstep._weights import fingerprint
 
+Module = TypeVar("Module", bound=torch.nn.Module)
+
 
 @dataclass(frozen=True)
-class Result:
+class Result(Generic[Module]):
     """What `fit` returns."""
 
-    model: torch.nn.Module = field(repr=False)
+    model: Module = field(repr=False)
     """A result of `make_model()` with the last weights, in evaluation mode."""
     fingerprint: str
     """`lockstep.fingerprint` of that model."""
@@ -47,13 +48,13 @@ class Result:
 
 
 def fit(
-    make_model: Callable[[], torch.nn.Module],
+    make_model: Callable[[], Module],
     loss: Loss,
     dataset: Any,
     *,
     out: AnyPath,
     **options: Unpack[FitOptions],
-) -> Result:
+) -> Result[Module]:
     """Trains a module on all GPUs, or on the CPU's cores, and returns it.
 
     The same arguments give the same weights, bit for bit, on any number of `replicas` and through
@@ -87,7 +88,7 @@ def fit(
     if signals.received == signal.SIGTERM:
         signal.raise_signal(signal.SIGTERM)  # Its sender wants the program to end, not to go on.
     reason: Any = "interrupted" if stopped else report.reason
-    model = finish.model
+    model: Any = finish.model
     return Result(model, fingerprint(model), report.updates, reason, report.best_checkpoints)
 
 
@@ -110,14 +111,15 @@ def training(
         options.get("collate_fn"),
         require_count("num_workers", options.get("num_workers", 0), 0),
     )
-    pool, plan = coordinator_options(options), trainer_options(out, options)
+    pool = coordinator_options(options)
+    plan = trainer_options(out, options, selection_of(dataset))
     data = batches_of(job, "dataset", options, pool.seed)
     validation = (
         None if job.validation is None else batches_of(job, "validation", options, pool.seed)
     )
     callbacks = options.get("callbacks", [])
     if not isinstance(callbacks, list | tuple):
-        raise wrong_value("callbacks", callbacks)
+        raise UsageError(f"callbacks must be a list of Callback objects, not {callbacks!r:.60}")
 
     with contextlib.closing(SharedJob(job)) as shared:
         run = _core.Training(shared.address, pool, plan, data, validation)

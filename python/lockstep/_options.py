@@ -1,6 +1,7 @@
 """The keyword options of `Coordinator` and `fit`. Their defaults and limits are the engine's."""
 
 import difflib
+import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
@@ -99,10 +100,16 @@ def checked(options: Mapping[str, Any], known: Any) -> dict[str, Any]:
     """Those that are not None, which stands for the default. `known` is a class above."""
     for name in options:
         if name not in known.__annotations__:
-            near = difflib.get_close_matches(name, known.__annotations__, n=1)
-            hint = f"did you mean '{near[0]}'?" if near else "docs/python-reference.md lists them"
-            raise UsageError(f"there is no option '{name}'; {hint}")
+            raise UsageError(f"there is no option '{name}'; {_hint(name, known)}")
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _hint(name: str, known: Any) -> str:
+    if hasattr(_core.AdamW, name):
+        return f"give it to the optimizer, as in optimizer=lockstep.AdamW({name}=...)"
+    if near := difflib.get_close_matches(name, known.__annotations__, n=1):
+        return f"did you mean '{near[0]}'?"
+    return f"there are {', '.join(sorted(known.__annotations__))}"
 
 
 def require_count(name: str, value: Any, least: int) -> int:
@@ -131,7 +138,9 @@ def wrong_value(name: str, value: object) -> UsageError:
     return UsageError(f"{name} cannot be {shown}; it takes {words}")
 
 
-def trainer_options(out: AnyPath, options: Mapping[str, Any]) -> _core.TrainerOptions:
+def trainer_options(
+    out: AnyPath, options: Mapping[str, Any], own_settings: Mapping[str, str]
+) -> _core.TrainerOptions:
     """A model in Python is often large, so its snapshots are rarer than in C++, and on disk."""
     chosen: dict[str, Any] = {"out": out, "snapshots_on_disk": True, "snapshot_interval": 300}
     chosen |= {name: options[name] for name in TrainerOptions.__annotations__ if name in options}
@@ -139,10 +148,13 @@ def trainer_options(out: AnyPath, options: Mapping[str, Any]) -> _core.TrainerOp
         if not isinstance(chosen.setdefault(name, {}), Mapping):
             raise wrong_value(name, chosen[name])
     settings = chosen["settings"] = {name: str(each) for name, each in chosen["settings"].items()}
+    settings |= own_settings
 
     def recorded(name: str, curve: Any) -> _core.Schedule:
         if not callable(curve):
             raise wrong_value("schedule", curve)
+        if getattr(curve, "__module__", None) == Schedule.__module__ and inspect.isfunction(curve):
+            raise UsageError(f"{curve.__name__} makes a schedule; call it with its arguments")
         schedule = curve if isinstance(curve, Schedule) else custom(curve)
         settings[name] = repr(schedule)
         return schedule._engine

@@ -1,5 +1,6 @@
 """A module's tensors, as the engine tells them apart."""
 
+import os
 from collections.abc import Mapping
 
 import torch
@@ -61,4 +62,6 @@ def load_weights(model: torch.nn.Module, checkpoint: AnyPath) -> None:
     A checkpoint holds no frozen weights, so those stay as they are. Raises `UsageError`, and
     changes nothing, if the tensors do not match.
     """
+    if os.path.isfile(checkpoint):
+        raise UsageError(f"{checkpoint} is a file; give the checkpoint's directory")
     ModuleTensors(model).load(_core.read_weights(checkpoint))

@@ -26,7 +26,7 @@ BatchResult validate_on(Coordinator& replicas, const TrainerOptions& options) {
 double score_of(const BatchResult& result, const Monitor& monitor) {
   const auto metric = result.metrics.find(monitor.metric);
   require(monitor.metric.empty() || metric != result.metrics.end(),
-          "validation gave no metric named '{}' to monitor, only: {}", monitor.metric,
+          "validation gave no metric named '{}' to monitor; its metrics are [{}]", monitor.metric,
           fmt::join(std::views::keys(result.metrics), ", "));
   const double value = monitor.metric.empty() ? result.mean_loss() : metric->second;
   return monitor.maximize ? -value : value;

@@ -25,6 +25,7 @@ result = lockstep.fit(
     log_interval=0,
 )
 torch.testing.assert_close(result.model(x), 3 * x - 2, atol=1e-4, rtol=0)
+assert result.model.in_features == 1  # Its type is that of make_model's result.
 print(result.fingerprint)
 
 # With --strict, mypy also fails on an ignored error that is not there.

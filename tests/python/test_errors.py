@@ -9,6 +9,7 @@ import tasks
 import torch
 from tasks import experiment
 from torch import nn
+from torch.utils.data import ConcatDataset, random_split
 
 import lockstep
 
@@ -30,6 +31,8 @@ class Typo(lockstep.Callback):
     ("changes", "words"),
     [
         ({"max_update": 3}, "no option 'max_update'; did you mean 'max_updates'"),
+        ({"lr": 0.1}, r"no option 'lr'; give it to the optimizer, as in .*AdamW\(lr="),
+        ({"schedule": lockstep.schedule.cosine}, "cosine makes a schedule; call it"),
         ({"max_updates": None}, "would never end"),
         ({"max_updates": 1e3}, "max_updates cannot be 1000.0; it takes int"),
         ({"seed": -1}, "seed cannot be -1, which is out of range"),
@@ -83,6 +86,17 @@ def test_a_datasets_exception_arrives_with_its_traceback(tmp_path, num_workers):
     assert 'return {}["first cause"]' in message
     assert f'File "{__file__}"' in message
     assert pickle.loads(pickle.dumps(caught.value)).rank == 0
+
+
+def test_a_run_does_not_resume_on_another_random_split(tmp_path):
+    def split(seed):
+        part, _ = random_split(tasks.Noisy(), [40, 10], torch.Generator().manual_seed(seed))
+        return experiment(dataset=ConcatDataset([part]), max_updates=1)
+
+    lockstep.fit(**split(1), out=tmp_path)
+    with pytest.raises(lockstep.UsageError, match="dataset.indices"):
+        lockstep.fit(**split(2), out=tmp_path)
+    assert lockstep.fit(**split(1) | {"max_updates": 2}, out=tmp_path).updates == 2
 
 
 def test_a_callbacks_exception_comes_out_as_it_is(tmp_path):
@@ -154,7 +168,7 @@ def resize_a_buffer(model):
     ("loss", "words"),
     [
         (lambda model: model.rare.sum(), r"must return \(summed loss, sample size\)"),
-        (lambda model: (model.rare, 1), "a tensor of one element"),
+        (lambda model: (model.rare, 1), r"a tensor of one element.*not torch.Size\(\[8\]\)"),
         (lambda model: (model.rare.sum(), 0.5), "must be a whole number, not 0.5"),
         (lambda model: (model.rare.sum(), 1, {"a": "b"}), "the metric 'a' must be a number"),
         (lambda model: (model.unused.detach().mul_(1).sum(), 1), "wrote to its parameter 'unused'"),
@@ -166,5 +180,6 @@ def resize_a_buffer(model):
 def test_a_wrong_loss_fails_its_own_call_and_no_more(obedient, loss, words):
     with pytest.raises(lockstep.ReplicaError, match=words):
         obedient.forward([loss]).result()
-    assert obedient.update().result().outcome == "batch_failed"
+    with pytest.raises(lockstep.Error, match=f"(?s)the update was dropped.*{words}"):
+        obedient.update().result()
     assert obedient.evaluate([lambda model: (model.rare.sum(), 1)]).loss == 8

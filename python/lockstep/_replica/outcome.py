@@ -21,7 +21,10 @@ class Outcome:
         self.loss, size = returned[:2]
         metrics = returned[2] if len(returned) == 3 else {}
         if not isinstance(self.loss, torch.Tensor) or self.loss.numel() != 1:
-            raise UsageError("the loss must be a tensor of one element: the sum over the batch")
+            given = self.loss.shape if torch.is_tensor(self.loss) else type(self.loss)
+            raise UsageError(
+                f"the loss must be a tensor of one element, the sum over the batch, not {given}"
+            )
         if not isinstance(metrics, Mapping) or not all(isinstance(name, str) for name in metrics):
             raise UsageError("the metrics must be a dictionary whose keys are strings")
         self.sample_size = _whole_number(size)

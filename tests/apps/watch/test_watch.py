@@ -1,5 +1,6 @@
 """Seeing a run: the bar, TensorBoard and the report."""
 
+import json
 import os
 import re
 import shutil
@@ -119,6 +120,18 @@ def test_the_report_lays_runs_over_each_other_and_keeps_text_as_text(eventful, t
     shares = [span["title"] for span in page.all("span") if "title" in span]
     assert sum(title.startswith("optimizer: ") for title in shares) == 4
     assert sum(float(title.split()[-1][:-1]) for title in shares) == pytest.approx(400, abs=2)
+
+
+def test_the_report_charts_a_models_own_metrics_and_leaves_out_translation(tmp_path):
+    fields = {"event": "validation", "loss": 1, "tokens": 8, MARKUP: 2, "accuracy": 0.5}
+    lines = [fields | {"update": 1}, fields | {"update": 2} | {f"m{i}": i for i in range(99)}]
+    (tmp_path / "metrics.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    page = Page(lockstep("report", tmp_path, "--out", "-")[0])
+    charts = [chart["aria-label"].removeprefix("Validation ") for chart in page.all("svg")]
+    assert charts[:3] == ["loss", MARKUP, "accuracy"]
+    assert len(charts) == 30
+    assert not page.all("script")
+    assert not re.search("BLEU|translations", "".join(page.text))
 
 
 def test_the_report_takes_a_run_that_has_not_begun_and_nothing_else(tmp_path):
