@@ -104,7 +104,7 @@ struct type_caster<lockstep::Bytes> {
   }
 
   static handle from_cpp(const Value& data, rv_policy /*policy*/, cleanup_list* /*list*/) noexcept {
-    return PyBytes_FromStringAndSize(lockstep::text_of(data).data(), std::ssize(data));
+    return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(data.data()), std::ssize(data));
   }
 };
 

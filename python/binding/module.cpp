@@ -4,7 +4,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace lockstep::python;
   module.doc() = "The C++ engine. Use it through the package `lockstep`.";
   module.attr("version") = lockstep::version();
-  module.attr("has_cuda") = static_cast<bool>(LOCKSTEP_HAS_CUDA);
+  module.attr("has_cuda") = LOCKSTEP_HAS_CUDA == 1;
   // A user's schedule or reducer may well refer to a module that lives until the end.
   nb::set_leak_warnings(false);
 

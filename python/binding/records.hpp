@@ -47,9 +47,9 @@ void options(nb::module_& module, const char* name, const char* doc, Fields... f
   record<T>(module, name, doc, fields...)
       .def(
           "__init__",
-          [fields...](T* self, ValueOf<T, Fields>... values) {
+          [fields...](T* self, const ValueOf<T, Fields>&... values) {
             new (self) T{};
-            (fields.set(*self, std::move(values)), ...);
+            (fields.set(*self, values), ...);
           },
           (nb::arg(fields.name) = fields.get(T{}))...)
       .def("__reduce__", [fields...](const T& self) {

@@ -58,7 +58,7 @@ class Recorder(lockstep.Callback):
         self.updates.append(Update(batches, total.mean_loss, total.sample_size, report.lr))
 
 
-def record(experiment: dict[str, Any]) -> tuple[Recorder, lockstep.Result]:
+def record(experiment: dict[str, Any]) -> tuple[Recorder, lockstep.Result[torch.nn.Module]]:
     """Runs `fit`, with a loss that reports its batch's samples and seeds as metrics."""
     collate = experiment.get("collate_fn", torch.utils.data.default_collate)
     loss, lengths = experiment["loss"], experiment.get("lengths")
