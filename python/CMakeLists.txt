@@ -27,6 +27,8 @@ set(package "${CMAKE_CURRENT_BINARY_DIR}/lockstep")
 set_target_properties(lockstep_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}" SKIP_BUILD_RPATH ON)
 file(MAKE_DIRECTORY "${package}")
+file(GLOB earlier_links "${package}/*.py")
+file(REMOVE "${package}/py.typed" ${earlier_links})
 file(GLOB names CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/lockstep"
      lockstep/*.py lockstep/py.typed lockstep/_job lockstep/_replica)
 foreach(name IN LISTS names)
