@@ -141,6 +141,11 @@ if spec and spec.origin and release(importlib.metadata.version("torch")) >= rele
 PYTHON
 }
 
+# The options for CMake that make another build's commands the same as those in build/.
+compiler_options_of_build() {
+  sed -nE 's/^(CMAKE_CXX_COMPILER|CMAKE_COMPILE_WARNING_AS_ERROR):/-D&/p' build/CMakeCache.txt | xargs
+}
+
 # As many compilers as there are cores, if memory allows 2 GB for each.
 build_jobs() {
   local fit
