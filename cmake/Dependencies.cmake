@@ -4,11 +4,15 @@ find_package(Boost 1.81 CONFIG)
 find_package(fmt 9 CONFIG)
 find_package(hwy 1.0 CONFIG)
 find_package(nlohmann_json 3.11 CONFIG)
+find_package(OpenSSL 3)
 pkg_check_modules(xxhash IMPORTED_TARGET libxxhash)
-if(NOT (Boost_FOUND AND fmt_FOUND AND hwy_FOUND AND nlohmann_json_FOUND AND xxhash_FOUND))
+# The library itself is loaded when it is first needed.
+find_path(GLOO_INCLUDE_DIR gloo/transport/tcp/attr.h)
+if(NOT (Boost_FOUND AND fmt_FOUND AND hwy_FOUND AND nlohmann_json_FOUND AND OpenSSL_FOUND
+        AND xxhash_FOUND AND GLOO_INCLUDE_DIR))
   message(FATAL_ERROR "A library that Lockstep needs is missing or too old. On Debian 12, run:\n"
     " sudo apt-get install g++ pkgconf libboost1.81-dev libfmt-dev libhwy-dev libxxhash-dev "
-    "nlohmann-json3-dev")
+    "nlohmann-json3-dev libssl-dev libgloo-dev")
 endif()
 
 if(LOCKSTEP_TORCH)

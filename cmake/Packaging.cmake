@@ -53,7 +53,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR DEB TGZ)
   set(CPACK_PACKAGE_DIRECTORY "${PROJECT_BINARY_DIR}/packages")
   set(CPACK_PACKAGE_CONTACT "The Lockstep authors")
-  set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Reproducible training on all the GPUs of one machine")
+  set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Reproducible training on the GPUs of one machine or of several")
   set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
       "A program for translation models, and a C++ library for LibTorch trainers.")
   set(CPACK_RESOURCE_FILE_LICENSE "${PROJECT_SOURCE_DIR}/LICENSE")
@@ -61,7 +61,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
   set(CPACK_DEBIAN_PACKAGE_SECTION science)
   string(JOIN ", " CPACK_DEBIAN_PACKAGE_DEPENDS
-    libarchive-dev libdnnl-dev libfmt-dev libgomp1 libhwy-dev libicu-dev libsentencepiece0
-    libxxhash-dev libyaml-cpp-dev pkgconf zlib1g)
+    libarchive-dev libdnnl-dev libfmt-dev libgloo0 libgomp1 libhwy-dev libicu-dev
+    libsentencepiece0 libssl-dev libxxhash-dev libyaml-cpp-dev pkgconf zlib1g)
   include(CPack)
 endif()

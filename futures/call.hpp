@@ -5,6 +5,9 @@
 #include <cstdint>
 #include <string_view>
 
+#include "futures/wire.hpp"
+#include "lockstep/future.hpp"
+
 namespace lockstep::futures {
 
 /// A call is a plain struct of its arguments (see wire.hpp) with a `name` and a `Reply` type.
@@ -21,6 +24,13 @@ concept CollectiveCall = Call<T> && T::collective;
 
 template <class T>
 concept SingleCall = Call<T> && !CollectiveCall<T>;
+
+template <Call C>
+Future<typename C::Reply> typed_reply(Future<Bytes> reply) {
+  return reply.then([]([[maybe_unused]] const Bytes& bytes) {
+    if constexpr (!std::is_void_v<typename C::Reply>) return decode<typename C::Reply>(bytes);
+  });
+}
 
 /// What the payload behind a frame header is. A worker answers in the order that it was asked, so
 /// frames need no ids.

@@ -12,7 +12,7 @@
 #include <string_view>
 
 #include "futures/call.hpp"
-#include "futures/file_descriptor.hpp"
+#include "futures/system/file_descriptor.hpp"
 #include "lockstep/bytes.hpp"
 #include "lockstep/future.hpp"
 

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <thread>
 
-#include "futures/file_descriptor.hpp"
+#include "futures/system/file_descriptor.hpp"
 
 namespace lockstep::futures {
 namespace {

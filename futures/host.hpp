@@ -14,6 +14,9 @@ namespace lockstep::futures {
 /// Changes to the inherited environment. No value means that the variable is removed.
 using Environment = std::map<std::string, std::optional<std::string>>;
 
+/// Holds the path of a file that the workers are to read, if there is one.
+inline constexpr const char* attachment_variable = "LOCKSTEP_ATTACHMENT";
+
 /// Owns a worker's process, wherever that runs. The destructor ends it.
 class Process {
  public:

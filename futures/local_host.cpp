@@ -1,8 +1,6 @@
 #include <fmt/core.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
-#include <array>
 #include <filesystem>
 
 #include "futures/abort_flag.hpp"
@@ -29,13 +27,7 @@ class LocalHost final : public Host {
         arguments_(std::move(arguments)) {}
 
   Started start(int rank, const Environment& environment) override {
-    std::array<int, 2> ends{};
-    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-      throw_system_error("create a socket pair");
-    }
-    FileDescriptor ours(ends[0], {});
-    const FileDescriptor theirs(ends[1], {});
-
+    auto [ours, theirs] = socket_pair();
     Command command{
         .program = program_.empty() ? "/proc/self/exe" : program_,
         .arguments = {shown_name(program_), fmt::format("{}{}", launch::rank_flag, rank)},

@@ -3,58 +3,21 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <boost/asio/dispatch.hpp>
-#include <boost/asio/executor_work_guard.hpp>
 #include <cstdlib>
-#include <future>
 #include <system_error>
 #include <thread>
 
 #include "futures/abort_flag.hpp"
 #include "futures/channel.hpp"
-#include "futures/resource_limits.hpp"
+#include "futures/system/resource_limits.hpp"
+#include "futures/system/io_thread.hpp"
 #include "futures/worker.hpp"
 
 namespace lockstep::futures {
 namespace {
 
-namespace asio = boost::asio;
-
 constexpr std::chrono::seconds exit_grace{5};
 constexpr const char* serve_hint = "main() must call lockstep::serve_if_replica() first";
-
-/// The thread that reads all of a pool's replies. It also starts the workers, because their death
-/// signal follows the thread that spawned them, not its process.
-class IoThread {
- public:
-  IoThread() : thread_([this] { io_.run(); }) {}
-  IoThread(const IoThread&) = delete;
-  IoThread& operator=(const IoThread&) = delete;
-  ~IoThread() { stop(); }
-
-  asio::io_context& io() { return io_; }
-
-  [[nodiscard]] bool is_current() const { return thread_.get_id() == std::this_thread::get_id(); }
-
-  /// Runs `function` on the thread, which may be the caller's, and waits for it.
-  template <class Function>
-  void run(Function function) {
-    std::packaged_task<void()> task(std::move(function));
-    std::future<void> finished = task.get_future();
-    asio::dispatch(io_, [task = std::move(task)]() mutable { task(); });
-    finished.get();
-  }
-
-  void stop() {
-    io_.stop();
-    if (thread_.joinable()) thread_.join();
-  }
-
- private:
-  asio::io_context io_;
-  asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
-  std::thread thread_;
-};
 
 }  // namespace
 
@@ -144,6 +107,8 @@ class ProcessPool::Impl {
   }
 
   std::shared_ptr<Host> host_;
+  /// It reads all the replies. It also starts the workers, because their death signal follows the
+  /// thread that spawned them, not its process.
   IoThread thread_;
   std::vector<std::unique_ptr<Process>> processes_;
   std::deque<Channel> channels_;

@@ -42,7 +42,7 @@ class ProcessPool {
 
   template <SingleCall C>
   Future<typename C::Reply> call(int rank, const C& request) {
-    return typed<C>(send(rank, C::name, encode(std::string(C::name), request)));
+    return typed_reply<C>(send(rank, C::name, encode(std::string(C::name), request)));
   }
 
   /// Sends one call to every worker. The replies come in rank order.
@@ -52,20 +52,13 @@ class ProcessPool {
     std::vector<Future<typename C::Reply>> replies;
     replies.reserve(size());
     for (int rank = 0; rank < size(); ++rank) {
-      replies.push_back(typed<C>(send(rank, C::name, payload)));
+      replies.push_back(typed_reply<C>(send(rank, C::name, payload)));
     }
     return when_all(std::move(replies));
   }
 
  private:
   class Impl;
-
-  template <Call C>
-  static Future<typename C::Reply> typed(Future<Bytes> reply) {
-    return reply.then([]([[maybe_unused]] const Bytes& bytes) {
-      if constexpr (!std::is_void_v<typename C::Reply>) return decode<typename C::Reply>(bytes);
-    });
-  }
 
   Future<Bytes> send(int rank, std::string_view name, Bytes payload);
 

@@ -13,7 +13,7 @@
 #include <typeinfo>
 
 #include "futures/abort_flag.hpp"
-#include "futures/resource_limits.hpp"
+#include "futures/system/resource_limits.hpp"
 
 namespace lockstep::futures {
 namespace {

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "futures/call.hpp"
-#include "futures/file_descriptor.hpp"
+#include "futures/system/file_descriptor.hpp"
 #include "futures/wire.hpp"
 
 namespace lockstep::futures {

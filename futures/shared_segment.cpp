@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <boost/interprocess/mapped_region.hpp>
 
-#include "futures/resource_limits.hpp"
+#include "futures/system/resource_limits.hpp"
 #include "lockstep/error.hpp"
 
 namespace lockstep::futures {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "futures/file_descriptor.hpp"
+#include "futures/system/file_descriptor.hpp"
 
 namespace boost::interprocess {
 class mapped_region;  // NOLINT(readability-identifier-naming)

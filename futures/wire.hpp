@@ -14,8 +14,8 @@
 #include "lockstep/error.hpp"
 
 /// Turns messages into bytes and back. A message is a number, an enum, a string, a vector, map,
-/// optional or variant of messages, or a plain struct of them. Both ends are the same build on one
-/// machine, so numbers travel as they lie in memory.
+/// optional or variant of messages, or a plain struct of them. Both ends are the same build, on
+/// 64-bit little-endian processors, so numbers travel as they lie in memory.
 namespace lockstep::futures {
 
 template <class T>

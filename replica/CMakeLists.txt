@@ -1,10 +1,17 @@
 add_library(lockstep_replica STATIC)
-lockstep_add_folders(lockstep_replica backend backend/cpu state gradient optimizer sync calls)
-target_link_libraries(lockstep_replica PUBLIC lockstep_futures PRIVATE hwy::hwy PkgConfig::xxhash)
+lockstep_add_folders(lockstep_replica
+  backend backend/network backend/cpu state gradient optimizer sync sync/compressors calls)
+target_link_libraries(lockstep_replica
+  PUBLIC lockstep_futures PRIVATE hwy::hwy PkgConfig::xxhash ${CMAKE_DL_LIBS})
+target_include_directories(lockstep_replica SYSTEM PRIVATE "${GLOO_INCLUDE_DIR}")
 lockstep_compile_as_units(lockstep_replica)
 
 # Highway includes this file again for each instruction set.
 set_source_files_properties(backend/cpu/kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# No inline function of this Gloo may stand in for that of LibTorch's.
+set_source_files_properties(backend/network/gloo_network.cpp PROPERTIES
+  COMPILE_OPTIONS -fvisibility-inlines-hidden)
 
 if(LOCKSTEP_HAS_CUDA)
   lockstep_add_folders(lockstep_replica backend/cuda)

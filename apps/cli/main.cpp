@@ -26,6 +26,7 @@ struct Command {
 
 constexpr std::array commands{
     Command{"train", train, "Train a translation model on parallel text, or resume a run"},
+    Command{"join", join, "Lend this machine to a run that another one coordinates"},
     Command{"translate", translate, "Translate text with a trained model"},
     Command{"score", score, "Compare translations with references: BLEU and chrF"},
     Command{"average", average, "Make a model of the mean of several checkpoints"},

@@ -126,7 +126,7 @@ std::string time_spent(Runs runs) {
   Cells phases{"forward", "exchange", "optimizer", "evaluation", "sync", "transfer", "call search"};
   std::vector<Cells> rows;
   for (const RunHistory& run : runs) {
-    for (const auto& [rank, seconds] : run.phases) {
+    for (const auto& [replica, seconds] : run.phases) {
       double total = 0;
       for (const auto& [phase, part] : seconds) {
         total += part;
@@ -139,13 +139,13 @@ std::string time_spent(Runs runs) {
             R"(<span style="width:{0:.1f}%;background:{1}" title="{2}: {0:.1f}%"></span>)",
             100 * seconds.at(phases[i]) / total, colour(i), escaped(phases[i]));
       }
-      rows.push_back({escaped(run.name), fmt::to_string(rank), text::as_clock(total),
+      rows.push_back({escaped(run.name), escaped(replica.first), fmt::to_string(replica.second), text::as_clock(total),
                       R"(<div class="bar">)" + bar + "</div>"});
     }
   }
   std::string legend;
   for (std::size_t i = 0; i < phases.size(); ++i) legend += keyed(i, phases[i]) + "&emsp;";
-  return section("Where the time goes", {"Run", "Replica", "Time", legend}, rows,
+  return section("Where the time goes", {"Run", "Machine", "Replica", "Time", legend}, rows,
                  "No times yet. They come with each save, on GPUs and under --sync async only with "
                  "--profile.");
 }

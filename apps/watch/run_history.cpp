@@ -73,10 +73,11 @@ void note_validation(RunHistory& history, const json& event) {
 }
 
 void note_time(RunHistory& history, const json& event, std::set<std::string>& phases) {
+  const std::pair<std::string, std::int64_t> replica(event.value("machine", ""), event.at("rank"));
   for (const auto& [phase, seconds] : event.items()) {
-    if (phase == "event" || phase == "update" || phase == "rank") continue;
+    if (phase == "event" || phase == "update" || phase == "rank" || phase == "machine") continue;
     if (phases.size() < max_phases) phases.insert(phase);
-    if (phases.contains(phase)) history.phases[event.at("rank")][phase] += seconds.get<double>();
+    if (phases.contains(phase)) history.phases[replica][phase] += seconds.get<double>();
   }
 }
 

@@ -45,7 +45,8 @@ struct RunHistory {
   std::string name;
   std::map<std::string, Series> training{};    ///< "loss", "lr", "seconds", "tokens_per_second".
   std::map<std::string, Series> validation{};  ///< "loss", and the model's metrics.
-  std::map<std::int64_t, std::map<std::string, double>> phases{};  ///< Seconds by rank and phase.
+  /// Seconds by machine and rank, and then by phase. Older runs name no machine.
+  std::map<std::pair<std::string, std::int64_t>, std::map<std::string, double>> phases{};
   std::vector<Incident> incidents{};
   std::map<std::int64_t, std::vector<Sample>> samples{};  ///< By update.
 };

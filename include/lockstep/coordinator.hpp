@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
@@ -19,6 +20,8 @@
 
 namespace lockstep {
 
+class Cluster;
+
 /// Which model the replicas build.
 struct ModelChoice {
   std::string name{};    ///< As registered with `serve_if_replica`.
@@ -27,6 +30,9 @@ struct ModelChoice {
   /// change, such as a path, give the values that define the model here. They then count in its
   /// place.
   Properties identity{};
+  /// Unless empty, a file that the factory needs. Each machine of a cluster gets a copy, and a
+  /// replica finds the path of its own in the environment variable LOCKSTEP_ATTACHMENT.
+  std::filesystem::path attachment{};
 };
 
 struct CoordinatorOptions {
@@ -90,6 +96,11 @@ struct CoordinatorOptions {
   std::vector<std::string> worker_arguments{};
   /// Environment variables for the replicas, beside those of this process.
   Properties worker_environment{};
+  /// Unless null, its machines run replicas too. `devices`, `replicas`, `threads`, `cpu_isa` and the
+  /// options of the worker program are then this machine's own, and `max_replicas` is for them all.
+  std::shared_ptr<Cluster> cluster{};
+  /// The share of each parameter's gradient that `Compression::top_k` sends.
+  double topk_ratio = 0.01;
 };
 
 enum class Weights : std::uint8_t {
@@ -111,6 +122,7 @@ struct ReplicaInfo {
   int rank = 0;
   int pid = 0;
   std::string device{};  ///< "CPU" or "GPU 2".
+  std::string machine{};  ///< Its host name. In a cluster, no two machines have the same.
 };
 
 /// Batches that are on their way to the replicas. Pass them to `Coordinator::forward`, once; until
@@ -144,7 +156,8 @@ class PreparedBatches {
 /// the replicas.
 class Coordinator {
  public:
-  /// Returns once all replicas hold the initial weights. Throws `UsageError` for bad options.
+  /// Returns once all replicas hold the initial weights. Throws `UsageError` for bad options, and
+  /// `Error` if too few machines join the cluster.
   explicit Coordinator(ModelChoice model, CoordinatorOptions options = {});
   Coordinator(Coordinator&&) noexcept;
   Coordinator& operator=(Coordinator&&) noexcept;
@@ -226,10 +239,14 @@ class Coordinator {
 
   /// Replaces all replicas with new ones, which go on from `checkpoint`: the way on after
   /// `ReplicaLost`. Futures that are still pending fail, and prepared batches are gone. A GPU that
-  /// does not come back is left out.
+  /// does not come back is left out. A cluster goes on with the machines that are present by then,
+  /// and throws `Error` if they stay too few.
   void restart(const Checkpoint& checkpoint);
 
-  /// Goes on with another number of replicas: to the same bits, or from the mean if each has its
+  /// Whether a machine has joined the cluster that a `restart` would gain replicas from.
+  [[nodiscard]] bool can_grow() const;
+
+  /// Goes on with another number of replicas on this machine: to the same bits, or from the mean if each has its
   /// own state. Call it between updates: the pending gradient and prepared batches are gone. Throws
   /// `UsageError`, and changes nothing, if `devices` gave too few GPUs.
   void resize(int replicas);

@@ -4,6 +4,7 @@
 
 #include "lockstep/callback.hpp"
 #include "lockstep/checkpoint.hpp"
+#include "lockstep/cluster.hpp"
 #include "lockstep/coordinator.hpp"
 #include "lockstep/data.hpp"
 #include "lockstep/error.hpp"

@@ -56,8 +56,17 @@ struct CustomSync {
 
 using Sync = std::variant<AllReduce, LocalSgd, Gossip, Asynchronous, CustomSync>;
 
-/// What gradients or weights are rounded to for an exchange. They are not added in it.
-enum class Compression : std::uint8_t { none, fp16, bf16 };
+/// What gradients or weights are reduced to for an exchange. They are not added in it.
+///
+/// The last two are for slow networks, and go only with `AllReduce`. Each replica adds what its
+/// message has left out to its next gradient, and keeps the whole state of the optimizer.
+enum class Compression : std::uint8_t {
+  none,
+  fp16,
+  bf16,
+  top_k,    ///< The largest elements of each parameter's gradient.
+  one_bit,  ///< The signs, and the mean size of every 256 elements.
+};
 
 /// For each rank, the other ranks that it listens to.
 using Neighbours = std::vector<std::vector<int>>;

@@ -62,7 +62,7 @@ struct word_caster {
 
 template <>
 struct type_caster<lockstep::Compression>
-    : word_caster<lockstep::Compression, "none", "fp16", "bf16"> {};
+    : word_caster<lockstep::Compression, "none", "fp16", "bf16", "topk", "onebit"> {};
 template <>
 struct type_caster<lockstep::DType>
     : word_caster<lockstep::DType, "float64", "float32", "float16", "bfloat16", "int64", "int32",

@@ -111,15 +111,16 @@ WaitHook handling_signals() {
   });
 }
 
-ModelChoice python_model(std::string job) {
-  // The job lies elsewhere each time, so it cannot be what tells the model.
-  return {model_name, std::move(job), {{"framework", "pytorch"}}};
+ModelChoice python_model(const JobAddress& job) {
+  // The size of a pickle can change from one start to the next, so it cannot be what tells the model.
+  return {model_name, job.second, {{"framework", "pytorch"}}, job.first};
 }
 
-Replicas::Replicas(std::string job, const CoordinatorOptions& options) {
+Replicas::Replicas(const JobAddress& job, const CoordinatorOptions& options,
+ const std::optional<ClusterOptions>& cluster) {
   const nb::gil_scoped_release unlocked;
   const WaitHook signals = handling_signals();
-  owned_ = std::make_unique<Coordinator>(python_model(std::move(job)), options);
+  owned_ = std::make_unique<Coordinator>(python_model(job), on_cluster(options, cluster));
   coordinator_ = owned_.get();
 }
 
@@ -155,7 +156,7 @@ void bind_coordinator(nb::module_& module) {
       .def("__len__", &PreparedBatches::size);
 
   nb::class_<Replicas>(module, "Replicas")
-      .def(nb::init<std::string, const CoordinatorOptions&>())
+      .def(nb::init<const JobAddress&, const CoordinatorOptions&, const std::optional<ClusterOptions>&>(), "job"_a, "options"_a, "cluster"_a.none())
       .def("close", &Replicas::close)
       .def("initialization_key", method(+[](Coordinator& replicas) {
              return random_key(replicas.options().seed, Purpose::initialization).bits;

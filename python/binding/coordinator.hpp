@@ -7,17 +7,21 @@
 
 namespace lockstep::python {
 
+/// The file that holds a pickled job, and how to read it.
+using JobAddress = std::pair<std::string, std::string>;
+
 /// While the result lives, Python's signal handlers run in this thread's waits. What they raise,
 /// such as `KeyboardInterrupt`, ends the wait.
 [[nodiscard]] WaitHook handling_signals();
 
 /// The model that the Python replicas serve. `job` says where they find the user's code.
-ModelChoice python_model(std::string job);
+ModelChoice python_model(const JobAddress& job);
 
 /// A coordinator as Python holds it: its own, or a trainer's for as long as the run lasts.
 class Replicas {
  public:
-  Replicas(std::string job, const CoordinatorOptions& options);
+  Replicas(const JobAddress& job, const CoordinatorOptions& options,
+ const std::optional<ClusterOptions>& cluster);
   explicit Replicas(Coordinator& borrowed) : coordinator_(&borrowed) {}
   Replicas(const Replicas&) = delete;
   Replicas& operator=(const Replicas&) = delete;

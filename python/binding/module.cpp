@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
 
   bind_errors();
   bind_options(module);
+  bind_cluster(module);
   bind_results(module);
   bind_tensors(module);
   bind_coordinator(module);

@@ -143,12 +143,6 @@ Setter<Options> setter(Value Options::* member) {
   return setter<Value>(member, std::identity());
 }
 
-std::chrono::milliseconds from_seconds(double seconds) {
-  constexpr double decades = 1e9;
-  const std::chrono::duration<double> bounded(seconds > -1 ? std::min(seconds, decades) : -1);
-  return std::chrono::ceil<std::chrono::milliseconds>(bounded);
-}
-
 using PythonReducer = std::function<double(std::vector<double>, std::vector<std::int64_t>)>;
 using NamedReducers = std::map<std::string, std::variant<std::string, PythonReducer>>;
 
@@ -210,6 +204,7 @@ void bind_coordinator_options(nb::module_& module) {
        {"sync", setter<BuiltInSync>(&O::sync, widened<Sync, BuiltInSync>)},
        {"compression", setter(&O::compression)},
        {"premultiplier", setter(&O::premultiplier)},
+       {"topk_ratio", setter(&O::topk_ratio)},
        {"measure_noise", setter(&O::measure_noise)},
        {"devices", setter(&O::devices)},
        {"replicas", setter(&O::replicas)},
@@ -253,6 +248,12 @@ void bind_trainer_options(nb::module_& module) {
 }
 
 }  // namespace
+
+std::chrono::milliseconds from_seconds(double seconds) {
+  constexpr double decades = 1e9;
+  const std::chrono::duration<double> bounded(seconds > -1 ? std::min(seconds, decades) : -1);
+  return std::chrono::ceil<std::chrono::milliseconds>(bounded);
+}
 
 void bind_options(nb::module_& module) {
   bind_optimizers(module);

@@ -12,9 +12,9 @@ using namespace nb::literals;
 /// All that a run needs. It is built up under Python's lock, and run without.
 class Training {
  public:
-  Training(std::string job, CoordinatorOptions pool, TrainerOptions plan, DataSource& data,
+  Training(const JobAddress& job, CoordinatorOptions pool, TrainerOptions plan, DataSource& data,
            DataSource* validation)
-      : model_(python_model(std::move(job))),
+      : model_(python_model(job)),
         pool_(std::move(pool)),
         plan_(std::move(plan)),
         data_(data) {
@@ -37,10 +37,10 @@ class Training {
     add(progress_display(std::move(options)));
   }
 
-  TrainingResult run() {
+  TrainingResult run(const std::optional<ClusterOptions>& cluster) {
     const WaitHook signals = handling_signals();
     Profiler profiler(/*times_gpus=*/false);
-    CoordinatorOptions pool = pool_;
+    CoordinatorOptions pool = on_cluster(pool_, cluster);
     // There each replica has an update of its own, and to fetch the spans would hold it up.
     if (!std::holds_alternative<Asynchronous>(pool.sync)) {
       pool.profiler = &profiler;
@@ -93,12 +93,12 @@ void bind_trainer(nb::module_& module) {
 
   const nb::call_guard<nb::gil_scoped_release> unlocked;
   nb::class_<Training>(module, "Training")
-      .def(nb::init<std::string, CoordinatorOptions, TrainerOptions, DataSource&, DataSource*>(),
+      .def(nb::init<const JobAddress&, CoordinatorOptions, TrainerOptions, DataSource&, DataSource*>(),
            "job"_a, "pool"_a, "plan"_a, "data"_a, "validation"_a.none(), nb::keep_alive<1, 5>(),
            nb::keep_alive<1, 6>())
       .def("add_callback", &Training::add_callback)
       .def("add_progress", &Training::add_progress, "interval"_a, "write"_a.none())
-      .def("run", &Training::run, unlocked)
+      .def("run", &Training::run, "cluster"_a.none(), unlocked)
       .def("first_difference", &Training::first_difference, unlocked);
 }
 

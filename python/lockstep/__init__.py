@@ -6,6 +6,7 @@
 
 from lockstep import _core, schedule, testing
 from lockstep._callbacks import Callback
+from lockstep._cluster import join
 from lockstep._coordinator import Coordinator
 from lockstep._core import (
     SGD,
@@ -17,6 +18,7 @@ from lockstep._core import (
     BatchResult,
     BatchScaling,
     CheckpointReport,
+    Cluster,
     FinishReport,
     Gossip,
     LocalSGD,
@@ -63,6 +65,7 @@ __all__ = [
     "BatchScaling",
     "Callback",
     "CheckpointReport",
+    "Cluster",
     "Coordinator",
     "CoordinatorOptions",
     "DamagedCheckpoint",
@@ -93,6 +96,7 @@ __all__ = [
     "WarmStart",
     "fingerprint",
     "fit",
+    "join",
     "load_weights",
     "schedule",
     "testing",

@@ -9,6 +9,7 @@ import torch
 from typing_extensions import Self, Unpack
 
 from lockstep import _core
+from lockstep._cluster import cluster_to_lead
 from lockstep._errors import Error, UsageError
 from lockstep._future import Future
 from lockstep._job import Job, SharedJob, pickling
@@ -42,9 +43,10 @@ class Coordinator:
     ) -> None:
         chosen = checked(options, CoordinatorOptions)
         self._job = Job(make_model, loss, chosen.get("objectives", {}))
+        cluster = cluster_to_lead(chosen, None)
         engine_options = coordinator_options(chosen)
         self._shared: SharedJob | None = SharedJob(self._job)
-        self._engine = _core.Replicas(self._shared.address, engine_options)
+        self._engine = _core.Replicas(self._shared.address, engine_options, cluster)
 
     @classmethod
     def _of_a_run(cls, engine: _core.Replicas, job: Job) -> Self:
@@ -66,7 +68,7 @@ class Coordinator:
 
     @property
     def replicas(self) -> list[_core.ReplicaInfo]:
-        """The rank, the process id and the device of each."""
+        """The rank, the process id, the device and the machine of each."""
         return self._engine.describe()
 
     def prepare_batch(self, batches: Iterable[Any]) -> _core.PreparedBatches:

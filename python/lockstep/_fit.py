@@ -14,6 +14,7 @@ from typing_extensions import Unpack
 
 from lockstep import _core
 from lockstep._callbacks import Bridge, Callback
+from lockstep._cluster import cluster_to_lead
 from lockstep._data import batches_of, selection_of
 from lockstep._errors import UsageError
 from lockstep._job import Job, SharedJob
@@ -79,9 +80,10 @@ def fit(
     chosen = checked(options, FitOptions)
     if not any(map(chosen.get, ["max_updates", "max_epochs", "patience", "callbacks"])):
         raise UsageError("the run would never end; give max_updates, max_epochs or patience")
+    cluster = cluster_to_lead(chosen, out)
     signals, finish = _StopSignals(), _Finish(chosen.get("validated_weights", "current"))
     with training(make_model, loss, dataset, out, chosen, signals, finish) as run:
-        report = run.run()
+        report = run.run(cluster)
     stopped = signals.received is not None and report.reason == "callback"
     if stopped:
         print(f"stopped after update {report.updates}; the same call resumes", file=sys.stderr)

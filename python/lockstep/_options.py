@@ -32,14 +32,16 @@ class SharedOptions(TypedDict, total=False):
     loss_scaling: _core.LossScaling
     reduction: Literal["ordered", "fast"]
     sync: _core.AllReduce | _core.LocalSGD | _core.Gossip | _core.Asynchronous
-    compression: Literal["none", "fp16", "bf16"]
+    compression: Literal["none", "fp16", "bf16", "topk", "onebit"]
     premultiplier: float
+    topk_ratio: float
     measure_noise: bool
     devices: str | Sequence[int]
     threads: int
     bucket_bytes: int
     comm_streams: int
     timeout: float
+    cluster: _core.Cluster
 
 
 class CoordinatorOptions(SharedOptions, total=False):

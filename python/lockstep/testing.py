@@ -26,7 +26,8 @@ def assert_reproducible(
     It takes the arguments of `fit`. There is a run for each count in `replicas`, one that is
     stopped halfway and resumed, and one in which a replica is killed. By default the counts are 1,
     2 and 3, and a single count stands for itself, 1 and 2. Without `max_updates` or `max_epochs`,
-    each run makes four updates. The runs use temporary directories, so `out` is left alone.
+    each run makes four updates. The runs use temporary directories, so `out` is left alone,
+    and they stay on this machine, whatever `cluster` is.
 
     Raises:
         AssertionError: A run differs. The message names the run, the update and the parameter.

@@ -33,7 +33,7 @@ struct Received {
 };
 
 /// The other half of the back-end seam: moving data between ranks. All ranks make the same calls in
-/// the same order, `offers_are_in` and the waits excepted. A call that waits throws
+/// the same order, `offers_are_in`, `send_ahead`, `exchange_locally` and the waits excepted. A call that waits throws
 /// `futures::Aborted` if a rank is lost, and at the timeout `futures::Stalled`, or `Error` if no
 /// rank lags behind.
 class Communicator {
@@ -49,8 +49,8 @@ class Communicator {
   [[nodiscard]] int rank() const { return group_.rank; }
   [[nodiscard]] int size() const { return group_.size; }
 
-  /// Zeroed memory that is the same on all ranks after each gather. It may be one copy that they
-  /// all share. It lives as long as the communicator.
+  /// Zeroed memory that is the same on all ranks after each gather. It may be one copy that those
+  /// of a machine share. It lives as long as the communicator.
   [[nodiscard]] virtual std::byte* allocate_replicated(std::size_t bytes) = 0;
 
   /// Call it between reading replicated memory and writing it again, since a slower rank may still
@@ -81,11 +81,19 @@ class Communicator {
   /// waits.
   virtual void offer() = 0;
 
+  /// Names the transfers that `exchange` will be given for the latest offer, so that they may set
+  /// out now. A rank does so for all of its open offers or for none.
+  virtual void send_ahead(std::span<const Transfer> /*transfers*/) {}
+
   /// Whether the next `exchange` can run without holding up this thread.
   [[nodiscard]] virtual bool offers_are_in() const = 0;
 
   /// Carries out the oldest open offer. There is an array for each transfer to this rank, in order.
   [[nodiscard]] virtual Received exchange(std::span<const Transfer> transfers) = 0;
+
+  /// The same among the ranks of one machine, which alone call it. The offer stays open, and its
+  /// `exchange` sees what work on the returned stream has written to this rank's buffers.
+  [[nodiscard]] virtual Received exchange_locally(std::span<const Transfer> transfers) = 0;
 
   /// Carries out the oldest open offer in place of `exchange`, on exchange buffer 0, and may add in
   /// any order. `shards` are each rank's elements, back to back. The arrays add up to this rank's

@@ -9,11 +9,14 @@
 
 #include "futures/abort_flag.hpp"
 #include "futures/shared_segment.hpp"
+#include "replica/backend/network/topology.hpp"
 
 /// What the ranks have in common on the host, whatever their devices are.
 namespace lockstep::replica {
 
-/// Hands out host memory that the ranks share. They all allocate the same sizes in the same order,
+class Network;
+
+/// Hands out host memory that the ranks of a machine share. They all allocate the same sizes in the same order,
 /// and so agree on the offsets without a message.
 class SharedMemory {
  public:
@@ -23,7 +26,7 @@ class SharedMemory {
   [[nodiscard]] virtual std::byte* allocate(std::size_t bytes) = 0;
 };
 
-/// Such memory in a segment, for ranks that are all on one machine.
+/// Such memory in a segment.
 class SegmentMemory final : public SharedMemory {
  public:
   /// `segment` starts out empty.
@@ -38,12 +41,19 @@ class SegmentMemory final : public SharedMemory {
 
 /// Who a rank is, and when it stops waiting for the others.
 struct ProcessGroup {
+  /// The ranks that it shares memory with, itself among them.
+  [[nodiscard]] Ranks machine() const { return topology.machine_of(rank, size); }
+  [[nodiscard]] bool spans_machines() const { return machine().size() < size; }
+
   int rank = 0;
   int size = 1;
   SharedMemory* shared = nullptr;
   const futures::AbortFlag* abort_flag = nullptr;
   std::chrono::milliseconds timeout{};
   std::chrono::milliseconds start_up_timeout = timeout;  ///< For connecting.
+  Topology topology{};
+  /// Null unless host memory has to travel between machines.
+  Network* network = nullptr;
 };
 
 /// A number in shared memory that ranks sleep on. They do not spin, because there may be more of

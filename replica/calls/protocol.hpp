@@ -11,6 +11,7 @@
 #include "lockstep/rpc.hpp"
 #include "lockstep/update.hpp"
 #include "replica/backend/cpu_isa.hpp"
+#include "replica/backend/network/topology.hpp"
 #include "replica/backend/range.hpp"
 #include "replica/gradient/norm_shares.hpp"
 #include "replica/optimizer/grouping.hpp"
@@ -26,6 +27,7 @@ inline constexpr std::chrono::milliseconds least_start_up_time = std::chrono::mi
 /// The segments that a replica inherits, by their place in the pool's list.
 inline constexpr int exchange_segment = 0;
 inline constexpr int snapshot_segment = 1;
+inline constexpr int segment_count = 2;
 
 /// Fills in all of a `Machine` that it takes CUDA or a back end to know.
 struct Inspect {
@@ -70,6 +72,24 @@ struct MakeUniqueId {
   using Reply = Bytes;
 };
 
+/// Opens a port for each rank of the other machines, and answers with its address, by rank.
+struct Listen {
+  static constexpr std::string_view name = "listen";
+  using Reply = std::vector<Bytes>;
+
+  std::string ip;
+  int replicas = 1;
+  replica::Topology topology;
+};
+
+/// Where the other ranks listen for this one. It connects to them in `Join`.
+struct NotePeers {
+  static constexpr std::string_view name = "note_peers";
+  using Reply = void;
+
+  std::vector<Bytes> addresses;
+};
+
 /// The default sizes of a bucket. On GPUs each costs a group of NCCL calls, and on the CPU a small
 /// one stays in the cache.
 inline constexpr std::size_t gpu_bucket_bytes = 32 << 20;
@@ -82,6 +102,7 @@ struct Rendezvous {
   std::int64_t timeout_ms = 0;
   std::size_t bucket_bytes = 0;
   Reduction reduction = Reduction::ordered;
+  replica::Topology topology{};
 };
 
 /// In place of `Init` and `Join`: adds up made-up gradients, and checks the sums. The reply has the
@@ -99,6 +120,7 @@ struct SyncPlan {
   Sync strategy;
   Compression compression = Compression::none;
   double premultiplier = 1;
+  double topk_ratio = 1;
 };
 
 /// Connects the replicas and allocates their memory. Rank 0 leaves the initial weights in the
@@ -259,6 +281,39 @@ struct LoadCheckpoint {
 
   replica::StateParts parts;
   std::optional<Position> position;
+};
+
+// A replica on another machine has that machine's snapshot segment. These four carry its share of
+// that to the coordinator's, and back.
+
+/// Which bytes of its copy it writes in `SaveCheckpoint`, or reads in `LoadCheckpoint`.
+struct ListShare {
+  static constexpr std::string_view name = "list_share";
+  using Reply = std::vector<replica::Range>;
+
+  replica::StateParts parts;
+  bool saves = false;
+};
+
+struct ReadShare {
+  static constexpr std::string_view name = "read_share";
+  using Reply = Bytes;
+
+  std::vector<replica::Range> ranges;
+};
+
+struct WriteShare {
+  static constexpr std::string_view name = "write_share";
+  using Reply = void;
+
+  std::vector<replica::Range> ranges;
+  Bytes contents;
+};
+
+/// Hands back the memory of the machine's whole segment.
+struct ReleaseSnapshot {
+  static constexpr std::string_view name = "release_snapshot";
+  using Reply = void;
 };
 
 }  // namespace lockstep::rpc

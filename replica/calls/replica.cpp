@@ -11,6 +11,8 @@ std::unique_ptr<SyncStrategy> strategy_for(const rpc::Join& options, const Works
   const Codec codec = Codec::of(plan.compression, plan.premultiplier / world.communicator.size());
   const SyncSetup setup{world, options.rendezvous.reduction, options.precision, codec, extensions,
                         model};
+  if (plan.compression == Compression::top_k) return error_feedback(top_k(plan.topk_ratio), setup);
+  if (plan.compression == Compression::one_bit) return error_feedback(one_bit(), setup);
   return std::visit([&](const auto& chosen) { return make_strategy(chosen, setup); },
                     plan.strategy);
 }
@@ -69,7 +71,7 @@ rpc::SaveReply Replica::save_checkpoint(const rpc::SaveCheckpoint& request) {
   if (parts.optimizer) optimizer_.save(snapshot_);
   if (parts.noise && meter_) meter_->save(snapshot_);
   communicator_->wait();
-  const bool common_weights = parts.model && snapshot_.index().local.empty();
+  const bool common_weights = parts.model && !snapshot_.index().diverged;
   return {{seed_, updates, loss_scaler_.scale()}, common_weights ? state_.checksum() : 0};
 }
 
@@ -96,6 +98,24 @@ void Replica::load_checkpoint(const rpc::LoadCheckpoint& request) {
     loss_scaler_.restore(position->loss_scale);
   }
   communicator_->wait();
+}
+
+Bytes Replica::read_share(const rpc::ReadShare& request) {
+  Bytes contents;
+  for (const Range range : request.ranges) {
+    const ByteView part = snapshot_.bytes(range);
+    contents.insert(contents.end(), part.begin(), part.end());
+  }
+  return contents;
+}
+
+void Replica::write_share(const rpc::WriteShare& request) {
+  ByteView rest = request.contents;
+  for (const Range range : request.ranges) {
+    if (range.size() > rest.size()) throw Error("a part of the snapshot is cut short");
+    std::ranges::copy(rest.first(range.size()), snapshot_.bytes(range).begin());
+    rest = rest.subspan(range.size());
+  }
 }
 
 }  // namespace lockstep::replica

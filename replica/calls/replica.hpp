@@ -35,6 +35,11 @@ class Replica {
   void set_seed(const rpc::SetSeed& request) { seed_ = request.seed; }
   rpc::SaveReply save_checkpoint(const rpc::SaveCheckpoint& request);
   void load_checkpoint(const rpc::LoadCheckpoint& request);
+  std::vector<Range> list_share(const rpc::ListShare& request) {
+    return snapshot_.share_of(sync_->shard_group(), request.parts, request.saves);
+  }
+  Bytes read_share(const rpc::ReadShare& request);
+  void write_share(const rpc::WriteShare& request);
   std::vector<Span> take_spans(const rpc::TakeSpans& /*request*/) { return timeline_.take(); }
 
   // In update.cpp: one update, in the order of its calls.

@@ -9,6 +9,7 @@
 #include "lockstep/model.hpp"
 #include "replica/backend/backend.hpp"
 #include "replica/backend/cpu/kernels.hpp"
+#include "replica/backend/network/network.hpp"
 #include "replica/calls/all_reduce_trial.hpp"
 #include "replica/calls/replica.hpp"
 
@@ -29,6 +30,8 @@ class Service {
     server_.on<rpc::Inspect>(inspect);
     server_.on<rpc::MakeUniqueId>([](const rpc::MakeUniqueId&) { return make_unique_id(); });
     route(&Service::open_device, &Service::init, &Service::join, &Service::try_all_reduce);
+    route(&Service::listen, &Service::note_peers, &Service::release_snapshot, &Replica::list_share,
+          &Replica::read_share, &Replica::write_share);
     route(&Replica::share_constants, &Replica::reserve, &Replica::set_seed,
           &Replica::save_checkpoint, &Replica::load_checkpoint, &Replica::take_spans);
     route(&Replica::prepare_batch, &Replica::begin_update, &Replica::forward, &Replica::update,
@@ -87,12 +90,22 @@ class Service {
             extensions.evaluate_set != nullptr, model_->arithmetic()};
   }
 
+  std::vector<Bytes> listen(const rpc::Listen& request) {
+    network_ = gloo_network(
+        request.ip, {.rank = worker_.rank(), .size = request.replicas, .topology = request.topology});
+    return network_->addresses();
+  }
+
+  void note_peers(const rpc::NotePeers& request) { peers_ = request.addresses; }
+
+  void release_snapshot(const rpc::ReleaseSnapshot& /*request*/) { snapshot_.value().clear(); }
+
   SnapshotIndex join(const rpc::Join& request) {
-    futures::SharedSegment snapshot = futures::Worker::segment(rpc::snapshot_segment);
+    snapshot_.emplace(futures::Worker::segment(rpc::snapshot_segment));
     std::unique_ptr<Communicator> communicator = connect(request.rendezvous);
     try {
       replica_ = std::make_unique<Replica>(*backend_.device, std::move(communicator),
-                                           std::move(model_), snapshot, request);
+                                           std::move(model_), *snapshot_, request);
     } catch (const OutOfDeviceMemory&) {
       // No peer is waiting by now. A lost replica would be started again, to the same end.
       throw futures::FailedAfterCollective(std::current_exception());
@@ -109,7 +122,8 @@ class Service {
     const std::chrono::milliseconds timeout(rendezvous.timeout_ms);
     const ProcessGroup group{worker_.rank(), rendezvous.replicas,
                              &*shared_,      &worker_.abort_flag(),
-                             timeout,        std::max(timeout, rpc::least_start_up_time)};
+                             timeout,        std::max(timeout, rpc::least_start_up_time), rendezvous.topology, network_.get()};
+    if (network_) network_->connect(peers_, group);
     return backend_.connect(group, rendezvous.unique_ids);
   }
 
@@ -117,6 +131,9 @@ class Service {
   const ModelRegistry& models_;
   futures::Server server_;
   std::optional<SegmentMemory> shared_;  ///< A probe of the machine has no segments.
+  std::optional<futures::SharedSegment> snapshot_;
+  std::unique_ptr<Network> network_;
+  std::vector<Bytes> peers_;
   Backend backend_;
   std::unique_ptr<Model> model_;
   std::unique_ptr<Replica> replica_;

@@ -86,6 +86,7 @@ void Replica::note_failure(const std::exception_ptr& failure) {
 
 rpc::UpdateReply Replica::update(const rpc::Update& request) {
   enter_call();
+  sync_->combine(reducer_.pending(), optimizer_.with_rate(request.lrs), loss_scaler_.scale().value);
   const StepPlan plan = plan_step(request);
   const Decision own = run_hook(plan, check_gradient(plan));
   Decision agreed = require_gradient(sync_->agree(own));

@@ -41,6 +41,7 @@ class GradientReducer final : private Gradients {
                                               const RunModel& run_model);
 
   [[nodiscard]] const PendingGradient& pending() const { return pending_; }
+  [[nodiscard]] PendingGradient& pending() { return pending_; }
 
   /// Drops the pending gradient.
   void clear();

@@ -20,13 +20,13 @@ class OrderedSummation final : public Summation {
     constexpr std::size_t most_tried = 4096;
     make_held(1);  // For the total, or for `hold_total`.
     for (std::size_t count = batches; count > 0; count = std::min(count - 1, most_tried)) {
-      make_room(ReductionPlan({0, count}, workspace_.communicator.size()));
+      make_room(plan_for({0, count}));
     }
   }
 
   void begin_step(Range batches) override {
     if (workspace_.sums_in_place() && std::has_single_bit(batches.begin)) hold_total();
-    make_room(plan_.emplace(batches, workspace_.communicator.size()));
+    make_room(plan_.emplace(plan_for(batches)));
     stack_ = {};
     joins_ = 0;
     if (meter_ != nullptr) meter_->begin_step();
@@ -48,9 +48,13 @@ class OrderedSummation final : public Summation {
   void offer(const Bucket& bucket) override {
     join(bucket.elements);
     workspace_.communicator.offer();
+    if (workspace_.communicator.group().spans_machines() && !plan_->carries()) {
+      workspace_.communicator.send_ahead(plan_->transfers(bucket));
+    }
   }
 
   void reduce(const Bucket& bucket, double* block_norms) override {
+    if (plan_->carries()) carry(bucket);
     const auto [stream, pieces] = workspace_.communicator.exchange(plan_->transfers(bucket));
     if (bucket.owned.empty()) return;
 
@@ -75,6 +79,34 @@ class OrderedSummation final : public Summation {
   [[nodiscard]] const float* total() const override { return total_array(); }
 
  private:
+  /// A meter has to see each batch's gradient at its owner, so with one no machine adds up first.
+  [[nodiscard]] ReductionPlan plan_for(Range batches) const {
+    const ProcessGroup& group = workspace_.communicator.group();
+    return {batches, group.size, meter_ != nullptr ? Topology() : group.topology, group.rank};
+  }
+
+  /// Adds up this machine's pieces of the shards that other machines own.
+  void carry(const Bucket& bucket) {
+    const std::vector<CarriedSum> carried = plan_->carried_sums(bucket);
+    std::vector<Transfer> transfers;
+    for (const auto& [subtree, owner] : carried) {
+      for (const Piece& piece : subtree->pieces) {
+        transfers.push_back(
+            {piece.rank, subtree->carrier(owner).rank, piece.buffer, bucket.shards[owner]});
+      }
+    }
+    const auto [stream, pieces] = workspace_.communicator.exchange_locally(transfers);
+    auto piece = pieces.begin();
+    for (const auto& [subtree, owner] : carried) {
+      const Piece& carrier = subtree->carrier(owner);
+      if (carrier.rank != plan_->rank) continue;
+      const Range shard = bucket.shards[owner];
+      TreeSum sum{.output = buffers_[carrier.buffer] + shard.begin, .count = shard.size()};
+      for (const int adds : subtree->adds) sum.terms.push_back({*piece++, adds});
+      workspace_.device.sum(sum, stream);
+    }
+  }
+
   [[nodiscard]] float* total_array() const {
     return workspace_.sums_in_place() ? buffers_.front() : held_[plan_->total()].get();
   }
@@ -85,8 +117,9 @@ class OrderedSummation final : public Summation {
       buffers_.push_back(communicator.add_exchange_buffer(workspace_.layout.elements));
     }
     make_held(plan.total() + (workspace_.sums_in_place() ? 0 : 1));
-    const std::size_t foreign =
+    std::size_t foreign =
         plan.pieces.size() - std::ranges::count(plan.pieces, communicator.rank(), &Piece::rank);
+    if (plan.carries()) foreign = std::max<std::size_t>(foreign, communicator.size());
     communicator.reserve_inbox(foreign * workspace_.sharding.longest_shard);
     if (meter_ == nullptr) return;
     meter_->make_room(plan.shares[communicator.rank()].size(), plan.pieces.size());

@@ -36,6 +36,23 @@ struct Piece {
   Range batches;
 };
 
+/// The largest whole subtree that neighbouring pieces of one machine make. An owner on another
+/// machine gets its sum in their place, so that the network carries one array and not several.
+struct MachineSubtree {
+  /// The piece whose rank takes that sum for this owner, in that piece's own buffer.
+  [[nodiscard]] const Piece& carrier(int owner) const { return pieces[owner % pieces.size()]; }
+
+  Ranks machine;
+  std::vector<Piece> pieces;
+  std::vector<int> adds;  ///< For each piece, as in `Term`.
+};
+
+/// Such a sum, of one owner's shard.
+struct CarriedSum {
+  const MachineSubtree* subtree = nullptr;
+  int owner = 0;
+};
+
 /// A sum that every owner takes over its shards. An owner keeps its stack of partial sums in packed
 /// arrays from one step to the next.
 struct OwnerSum {
@@ -51,16 +68,25 @@ struct OwnerSum {
 
 struct ReductionPlan {
   /// For a step that adds `batches`, not empty, to an update that has all before them already.
-  ReductionPlan(Range batches, int replicas);
+  /// On several machines, `pieces` and `sums` depend on the rank whose plan it is.
+  ReductionPlan(Range batches, int replicas, const Topology& topology = {}, int own_rank = 0);
 
-  /// Every piece's shard of `bucket`, on its way to the shard's owner.
+  /// The sums that the ranks of this machine take of `bucket` for owners elsewhere.
+  [[nodiscard]] std::vector<CarriedSum> carried_sums(const Bucket& bucket) const;
+
+  /// After those: every piece's shard of `bucket`, on its way to the shard's owner.
   [[nodiscard]] std::vector<Transfer> transfers(const Bucket& bucket) const;
 
   /// The array that ends up with the sum of all batches so far.
   [[nodiscard]] std::size_t total() const { return sums.back().output; }
 
+  /// Whether the ranks of this machine take any sum for owners elsewhere.
+  [[nodiscard]] bool carries() const;
+
+  int rank;
   std::vector<Range> shares;  ///< The batches of each rank.
-  std::vector<Piece> pieces;  ///< In batch order.
+  std::vector<MachineSubtree> subtrees;
+  std::vector<Piece> pieces;  ///< Those that this rank gets, in batch order.
   std::vector<OwnerSum> sums;
   std::size_t exchange_buffers = 0;  ///< The deepest that any rank's stack gets.
 };

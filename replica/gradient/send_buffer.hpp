@@ -10,7 +10,7 @@ namespace lockstep::replica {
 /// How an array is sent: scaled first, and then rounded.
 struct Codec {
   static Codec of(Compression compression, double scale) {
-    if (compression == Compression::none) return {};
+    if (compression != Compression::fp16 && compression != Compression::bf16) return {};
     return {compression == Compression::fp16 ? Encoding::fp16 : Encoding::bf16, scale};
   }
 

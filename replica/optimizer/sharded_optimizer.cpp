@@ -24,6 +24,13 @@ ShardedOptimizer::ShardedOptimizer(const Workspace& workspace, Grouping grouping
   if (grouping_.average_decay > 0) average_.emplace(workspace, grouping_.average_decay);
 }
 
+std::vector<bool> ShardedOptimizer::with_rate(const LearningRates& lrs) const {
+  std::vector<bool> all;
+  all.reserve(steps_.size());
+  for (const std::size_t group : grouping_.group_of) all.push_back(lrs[group].has_value());
+  return all;
+}
+
 std::vector<bool> ShardedOptimizer::stepped(const PendingGradient& gradient,
                                             const LearningRates& lrs) const {
   std::vector<bool> all = gradient.used;

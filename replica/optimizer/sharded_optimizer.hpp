@@ -21,6 +21,9 @@ class ShardedOptimizer {
 
   ShardedOptimizer(const Workspace& workspace, Grouping grouping, CustomRules rules);
 
+  /// For each parameter, whether its group has a learning rate.
+  [[nodiscard]] std::vector<bool> with_rate(const LearningRates& lrs) const;
+
   /// For each parameter, whether `step` would move it.
   [[nodiscard]] std::vector<bool> stepped(const PendingGradient& gradient,
                                           const LearningRates& lrs) const;

@@ -22,6 +22,8 @@ struct SnapshotIndex {
   std::vector<Placement> local;  ///< For `Checkpoint::replicas`. Empty if all state is common.
   std::size_t bytes = 0;         ///< Of one copy.
   int copies = 1;
+  /// Whether the copies differ in the model and the optimizer too. If not, only the first is read.
+  bool diverged = false;
 };
 
 /// How the names in `SnapshotIndex::local` begin that belong to the strategy itself.

@@ -9,6 +9,7 @@
 #include "replica/backend/process_group.hpp"
 #include "replica/state/layout.hpp"
 #include "replica/state/snapshot_index.hpp"
+#include "replica/state/workspace.hpp"
 
 namespace lockstep::replica {
 
@@ -22,6 +23,8 @@ struct OptimizerArrays {
 
 /// The state that differs from replica to replica under a sync strategy.
 struct LocalState {
+  [[nodiscard]] bool any() const { return optimizer || !arrays.empty(); }
+
   bool optimizer = false;
   bool weights = false;
   std::vector<std::string> arrays;  ///< The strategy's, laid out as the weights are.
@@ -42,6 +45,13 @@ class SnapshotView {
 
   /// The same memory as named tensors, for the coordinator.
   [[nodiscard]] const SnapshotIndex& index() const { return index_; }
+
+  /// The bytes of this copy that a rank of `shard_group` writes when it saves these parts, or reads
+  /// when it loads them. It leaves out what rank 0 writes for all.
+  [[nodiscard]] std::vector<Range> share_of(const Workspace& shard_group, StateParts parts,
+                                            bool saves) const;
+  /// Throws `Error` unless they lie within this copy.
+  [[nodiscard]] std::span<std::byte> bytes(Range range) const;
 
   [[nodiscard]] float* weights() const { return at(0); }
   [[nodiscard]] float* moment(std::size_t which) const { return at(offsets_.moment(which)); }

@@ -25,7 +25,7 @@ LocalWeightsStrategy::LocalWeightsStrategy(const SyncSetup& setup,
       mixer_(world_, setup.codec),
       array_names_(std::move(array_names)),
       decisions_(world_),
-      common_buffers_(world_.communicator.allocate_replicated(world_.layout.buffer_bytes)) {
+      buffers_(world_) {
   while (arrays_.size() < array_names_.size()) {
     arrays_.push_back(world_.device.allocate_array<float>(world_.layout.elements));
   }
@@ -50,21 +50,10 @@ std::int64_t LocalWeightsStrategy::end_update(UpdateOutcome outcome) {
   updates_ = counted(updates_, outcome);
   if (outcome == UpdateOutcome::applied) {
     // In this order, since a gather would wait for an exchange that is meant to run on.
-    share_buffers();
+    buffers_.share(state());
     mix(updates_.applied);
   }
   return 0;
-}
-
-/// Rank 0 has had the update's first batch. No fence is needed, since `agree` comes in between.
-void LocalWeightsStrategy::share_buffers() {
-  const std::size_t bytes = world_.layout.buffer_bytes;
-  if (bytes == 0) return;
-  if (world_.communicator.rank() == 0) {
-    world_.device.copy(common_buffers_, state().buffers(), bytes);
-  }
-  world_.communicator.all_gather(std::array{Contribution{0, common_buffers_, bytes}});
-  world_.device.copy(state().buffers(), common_buffers_, bytes);
 }
 
 void LocalWeightsStrategy::show_mean() {

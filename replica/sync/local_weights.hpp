@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "replica/state/host_exchange.hpp"
+#include "replica/sync/common_buffers.hpp"
 #include "replica/sync/mixer.hpp"
 #include "replica/sync/strategy.hpp"
 
@@ -40,12 +41,10 @@ class LocalWeightsStrategy : public SyncStrategy {
   Mixer mixer_;
 
  private:
-  void share_buffers();
-
   std::vector<std::string> array_names_;
   std::vector<DeviceArray<float>> arrays_;
   HostExchange decisions_;
-  std::byte* common_buffers_;  ///< Replicated.
+  CommonBuffers buffers_;
   bool shows_mean_ = false;
 };
 

@@ -36,6 +36,10 @@ class SoloCommunicator final : public Communicator {
     return received;
   }
 
+  Received exchange_locally(std::span<const Transfer> transfers) override {
+    return exchange(transfers);
+  }
+
   Received reduce_scatter(std::span<const Range> shards) override {
     return {.arrays = {buffers_.front() + shards.front().begin}};
   }

@@ -3,8 +3,9 @@
 #include <memory>
 
 #include "lockstep/update.hpp"
-#include "replica/gradient/summation.hpp"
+#include "replica/gradient/gradient_reducer.hpp"
 #include "replica/state/model_state.hpp"
+#include "replica/sync/compressors/compressor.hpp"
 
 namespace lockstep::replica {
 
@@ -56,6 +57,11 @@ class SyncStrategy {
   /// Which of a step's `count` batches are this shard group's.
   [[nodiscard]] virtual Range batches_of(std::size_t count) const { return {0, count}; }
 
+  /// May put a gradient that the shard groups have made together in place of this one's. It need
+  /// have only the parameters that have a learning rate.
+  virtual void combine(PendingGradient& /*gradient*/, const std::vector<bool>& /*has_rate*/,
+                       double /*loss_scale*/) {}
+
   /// From the shard group's decision, the one that holds.
   [[nodiscard]] virtual Decision agree(Decision own) { return own; }
 
@@ -97,5 +103,8 @@ std::unique_ptr<SyncStrategy> make_strategy(const LocalSgd& options, const SyncS
 std::unique_ptr<SyncStrategy> make_strategy(const Gossip& options, const SyncSetup& setup);
 std::unique_ptr<SyncStrategy> make_strategy(const Asynchronous& options, const SyncSetup& setup);
 std::unique_ptr<SyncStrategy> make_strategy(const CustomSync& options, const SyncSetup& setup);
+/// In place of `AllReduce`'s.
+std::unique_ptr<SyncStrategy> error_feedback(std::unique_ptr<Compressor> compressor,
+                                             const SyncSetup& setup);
 
 }  // namespace lockstep::replica

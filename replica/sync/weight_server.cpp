@@ -17,6 +17,12 @@ WeightServer::WeightServer(const ProcessGroup& group, const Layout& layout,
       model_{as<float>(group.shared->allocate(layout.elements * sizeof(float))),
              group.shared->allocate(layout.buffer_bytes)} {}
 
+WeightServer WeightServer::acting_for(const ProcessGroup& group) const {
+  WeightServer other = *this;
+  other.group_ = group;
+  return other;
+}
+
 UpdateCounts WeightServer::pull(HostModel into) {
   const Lock held = lock_without([this] { return blocks_pull(); });
   const UpdateCounts updates{control_.updates.attempted + std::ssize(open_ranks()),

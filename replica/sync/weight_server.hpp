@@ -19,33 +19,49 @@ struct HostModel {
   std::byte* buffers;
 };
 
-/// The weights that asynchronous replicas pull from and push to. They are in shared host memory,
-/// and each rank serves itself under a lock. A rank that is killed may leave that held, which the
-/// others learn from the abort flag.
-///
-/// It bounds staleness by keeping one thing true: if the open updates were pushed in the order of
-/// their pulls, none would pass the bound. A pull or a push that would break this waits. The oldest
-/// update's push never does, so there is no deadlock.
-class WeightServer {
+/// The weights that asynchronous replicas pull from and push to, as one rank reaches them.
+class SharedWeights {
  public:
-  WeightServer(const ProcessGroup& group, const Layout& layout, std::int64_t max_staleness);
-
-  /// Opens this rank's update. In the counts, the other open ones are attempts already.
-  UpdateCounts pull(HostModel into);
-
   struct PushResult {
     UpdateCounts updates;
     std::int64_t staleness = 0;
   };
 
-  /// Adds the step from `before` to `after`, takes the buffers of `after`, and closes the update.
-  PushResult push(const float* before, HostModel after);
+  virtual ~SharedWeights() = default;
+
+  /// Opens this rank's update. In the counts, the other open ones are attempts already.
+  virtual UpdateCounts pull(HostModel into) = 0;
+
+  /// Adds the step from `before`, which was pulled, to `after`. Takes the buffers of `after`, and
+  /// closes the update.
+  virtual PushResult push(const float* before, HostModel after) = 0;
 
   /// Closes the update, if one is open, with an outcome that changes no weights.
-  UpdateCounts withdraw(UpdateOutcome outcome);
+  virtual UpdateCounts withdraw(UpdateOutcome outcome) = 0;
+
+  /// It leaves the open updates alone.
+  virtual UpdateCounts read(HostModel into) = 0;
+};
+
+/// They are in the shared host memory of the first machine, and each rank there serves itself under a lock. A rank that is killed may leave that held, which the
+/// others learn from the abort flag.
+///
+/// It bounds staleness by keeping one thing true: if the open updates were pushed in the order of
+/// their pulls, none would pass the bound. A pull or a push that would break this waits. The oldest
+/// update's push never does, so there is no deadlock.
+class WeightServer final : public SharedWeights {
+ public:
+  WeightServer(const ProcessGroup& group, const Layout& layout, std::int64_t max_staleness);
+
+  /// The same weights, for a thread that acts for the rank of `group`.
+  [[nodiscard]] WeightServer acting_for(const ProcessGroup& group) const;
+
+  UpdateCounts pull(HostModel into) override;
+  PushResult push(const float* before, HostModel after) override;
+  UpdateCounts withdraw(UpdateOutcome outcome) override;
+  UpdateCounts read(HostModel into) override;
 
   /// These leave the open updates alone.
-  UpdateCounts read(HostModel into);
   void write(HostModel from);
   void set_updates(UpdateCounts updates);
 

@@ -135,6 +135,24 @@ std::string platform_change(const Checkpoint& before, const Checkpoint& now) {
   return fmt::to_string(fmt::join(changes, ", "));
 }
 
+std::string arithmetic_difference(const Computation& coordinator, const Computation& other) {
+  Properties ours = arithmetic_fields(coordinator.arithmetic);
+  Properties theirs = arithmetic_fields(other.arithmetic);
+  if (!coordinator.arithmetic.portable || !other.arithmetic.portable) {
+    ours.insert(coordinator.platform.begin(), coordinator.platform.end());
+    theirs.insert(other.platform.begin(), other.platform.end());
+  }
+  std::vector<std::string> differences;
+  for (const auto& [name, value] : theirs) ours.emplace(name, "not set");
+  for (const auto& [name, value] : ours) {
+    const std::string& its = theirs.emplace(name, "not set").first->second;
+    if (its == value) continue;
+    differences.push_back(fmt::format("'{}' is '{}' there and '{}' on the coordinator", name,
+                                      excerpt_of(its, 0), excerpt_of(value, 0)));
+  }
+  return fmt::to_string(fmt::join(differences, ", "));
+}
+
 bool same_platform(const Checkpoint& before, const Checkpoint& now) {
   const auto [was, is] = platforms_of(before, now);
   return was == is;

@@ -25,4 +25,13 @@ std::string platform_change(const Checkpoint& before, const Checkpoint& now);
 /// Whether timings still hold: that takes the same platform, even where the bits do not.
 bool same_platform(const Checkpoint& before, const Checkpoint& now);
 
+/// How one machine computes.
+struct Computation {
+  Arithmetic arithmetic;
+  Properties platform;
+};
+
+/// Why another machine would come to other bits than the coordinator's, or empty if it would not.
+std::string arithmetic_difference(const Computation& coordinator, const Computation& other);
+
 }  // namespace lockstep

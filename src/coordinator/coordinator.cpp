@@ -20,7 +20,7 @@ Coordinator::Impl& Coordinator::impl() const {
 }
 
 std::vector<ReplicaInfo> Coordinator::replicas() const {
-  return impl().launcher.describe(impl().pool());
+  return impl().replicas();
 }
 
 const ModelChoice& Coordinator::model() const { return impl().model; }
@@ -129,6 +129,8 @@ void Coordinator::restart(const Checkpoint& checkpoint) {
   impl().restart();
   load_checkpoint(checkpoint);
 }
+
+bool Coordinator::can_grow() const { return impl().launcher.can_grow(); }
 
 void Coordinator::resize(int replicas) {
   detail::refuse_in_continuation("resize()");

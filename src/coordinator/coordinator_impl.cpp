@@ -7,7 +7,6 @@
 #include "src/checkpoint/experiment.hpp"
 #include "src/checkpoint/sections.hpp"
 #include "src/coordinator/results.hpp"
-#include "src/support/numeric_variables.hpp"
 
 namespace lockstep {
 namespace {
@@ -27,7 +26,7 @@ std::optional<LossScaling> loss_scaling_of(const CoordinatorOptions& options) {
 Properties sync_fields_of(const Checkpoint& checkpoint) {
   Properties fields = section_of(checkpoint, "options");
   std::erase_if(fields, [](const auto& field) {
-    return !field.first.starts_with("sync") && field.first != "compression";
+    return !field.first.starts_with("sync") && !field.first.starts_with("compression");
   });
   return fields;
 }
@@ -40,23 +39,33 @@ Coordinator::Impl::Impl(ModelChoice choice, CoordinatorOptions chosen)
       groups(options),
       loss_scaling(loss_scaling_of(options)),
       sync(SyncDriver::of(options)),
-      launcher(options) {
+      launcher(options, model.attachment) {
   detail::refuse_in_continuation("starting a Coordinator");
   for (const auto& [name, reducer] : options.reducers) {
     require(reducer != nullptr, "the reducer of '{}' is empty", name);
   }
-  start(launcher.launch());
+  start(&Launcher::launch);
 }
 
-void Coordinator::Impl::restart() {
+void Coordinator::Impl::restart() { start(&Launcher::relaunch); }
+
+void Coordinator::Impl::start(Launch launch) {
+  while (true) {
+    try {
+      return try_start(launch);
+    } catch (const MachineRefused&) {  // NOLINT(bugprone-empty-catch): the next does without it.
+    } catch (const ReplicaLost& loss) {
+      launcher.note_failed_start(loss);
+      throw;
+    }
+  }
+}
+
+void Coordinator::Impl::try_start(Launch launch) {
   dispatcher_.reset();
   launched_.pool.reset();
   launcher.snapshot().release();
-  start(launcher.relaunch());
-}
-
-void Coordinator::Impl::start(Launcher::Launched launched) {
-  launched_ = std::move(launched);
+  launched_ = (launcher.*launch)();
   static std::atomic<std::int64_t> pools_started = 0;
   pool_number = ++pools_started;
   dispatcher_ = sync.dispatcher(pool(), last_id_);
@@ -72,20 +81,27 @@ void Coordinator::Impl::start(Launcher::Launched launched) {
 }
 
 void Coordinator::Impl::init() {
-  std::vector<Future<rpc::ModelOutline>> pending;
-  for (int rank = 0; rank < pool().size(); ++rank) {
+  const Roster& roster = launched_.roster;
+  const std::vector<rpc::ModelOutline> models = roster.ask_each([&](int rank) {
     const ModelContext context{.config = model.config,
-                               .gpu = launcher.devices().gpu(rank),
-                               .threads = options.threads,
+                               .gpu = roster.seat_of(rank).gpu,
+                               .threads = roster.node_of(rank).offer.threads,
                                .initialization = random_key(options.seed, Purpose::initialization),
                                .precision = options.precision,
                                .deterministic = options.reduction == Reduction::ordered};
-    pending.push_back(pool().call(rank, rpc::Init{model.name, context}));
-  }
-  const std::vector<rpc::ModelOutline> models = when_all(std::move(pending)).get();
-  for (std::size_t rank = 1; rank < models.size(); ++rank) {
-    require(futures::encode(models[rank]) == futures::encode(models[0]),
-            "replicas 0 and {} built models with different tensors, extensions or arithmetic",
+    return pool().call(rank, rpc::Init{model.name, context});
+  });
+  for (int rank = 1; rank < roster.size(); ++rank) {
+    const Node& node = roster.node_of(rank);
+    const std::string difference =
+        arithmetic_difference({models[0].arithmetic, roster.nodes.front().offer.platform},
+                              {models[rank].arithmetic, node.offer.platform});
+    const bool same = futures::encode(models[rank]) == futures::encode(models[0]);
+    if (node.remote && (!same || !difference.empty())) {
+      Roster::refuse(node, difference.empty() ? "its model has other tensors or extensions"
+                                              : "it would compute other bits, since " + difference);
+    }
+    require(same, "replicas 0 and {} built models with different tensors, extensions or arithmetic",
             rank);
   }
   outline = models[0];
@@ -98,9 +114,9 @@ void Coordinator::Impl::join() {
   if (const auto* custom = std::get_if<CustomSync>(&options.sync)) {
     require_extension("sync rule", custom->rule, outline.sync_rules);
   }
-  const rpc::Join request{launcher.make_rendezvous(pool()),
+  const rpc::Join request{launcher.make_rendezvous(launched_),
                           grouping,
-                          {options.sync, options.compression, options.premultiplier},
+                          {options.sync, options.compression, options.premultiplier, options.topk_ratio},
                           loss_scaling,
                           profiles_replicas(),
                           options.measure_noise,
@@ -123,7 +139,7 @@ void Coordinator::Impl::require_same_constants(const std::string& hash,
 
 /// The CPU's memory is not reserved, since the system promises none before it is used.
 void Coordinator::Impl::reserve(int batches) {
-  if (launcher.devices().gpu(0)) {
+  if (launcher.uses_gpus()) {
     dispatcher().settle();
     pool().call_all(rpc::Reserve{static_cast<std::size_t>(batches)}).get();
   }
@@ -133,6 +149,17 @@ void Coordinator::Impl::reserve(int batches) {
 futures::ProcessPool& Coordinator::Impl::pool() const {
   if (!launched_.pool) throw Error("there are no replicas, because they could not be restarted");
   return *launched_.pool;
+}
+
+std::vector<ReplicaInfo> Coordinator::Impl::replicas() const {
+  std::ignore = pool();
+  return launched_.describe();
+}
+
+std::vector<std::int64_t> Coordinator::Impl::clock_leads() const {
+  std::vector<std::int64_t> leads;
+  for (const Node& node : launched_.roster.nodes) leads.resize(node.ranks.end, node.clock_lead_ns);
+  return leads;
 }
 
 Dispatcher& Coordinator::Impl::dispatcher() const {
@@ -147,7 +174,7 @@ futures::ProcessPool& Coordinator::Impl::pool_with_mean() const {
 
 bool Coordinator::Impl::profiles_replicas() const {
   return options.profiler != nullptr &&
-         (options.profiler->times_gpus() || !launcher.devices().gpu(0));
+         (options.profiler->times_gpus() || !launcher.uses_gpus());
 }
 
 Checkpoint Coordinator::Impl::save(replica::StateParts parts) {
@@ -164,8 +191,10 @@ Checkpoint Coordinator::Impl::save(replica::StateParts parts) {
     throw Error(
         fmt::format("after update {}, the weights of {} differ from those of replica 0; either "
                     "the model writes to its parameters, or a GPU is faulty",
-                    position.updates.attempted, name_of(launcher.describe(pool())[rank])));
+                    position.updates.attempted, name_of(replicas()[rank])));
   }
+  remote_shares().fetch(parts);
+  remote_shares().release();
   Checkpoint checkpoint = launcher.snapshot().receive(parts);
   checkpoint.seed = position.seed;
   checkpoint.updates = position.updates;
@@ -190,15 +219,11 @@ Properties Coordinator::Impl::option_fields() const {
 }
 
 Properties Coordinator::Impl::platform_fields() const {
-  Properties all{{"lockstep", LOCKSTEP_VERSION},
-                 {"compiler", LOCKSTEP_COMPILER},
-                 {"hardware", launched_.hardware},
-                 {"environment", launched_.environment},
-                 {"threads", std::to_string(options.threads)}};
-  if (launched_.hardware.starts_with("CPU")) all["processor"] = processor_kind();
+  Properties all = launched_.roster.nodes.front().offer.platform;
+  all["lockstep"] = LOCKSTEP_VERSION;
   all.merge(arithmetic_fields(outline.arithmetic));
   if (!sync.fields.empty()) all["replicas"] = std::to_string(pool().size());
-  if (options.compression != Compression::none) {
+  if (rounds(options.compression)) {
     all["premultiplier"] = fmt::to_string(options.premultiplier);
   }
   return all;
@@ -221,7 +246,9 @@ rpc::LoadCheckpoint Coordinator::Impl::stage(const Checkpoint& checkpoint) {
 void Coordinator::Impl::load(const rpc::LoadCheckpoint& request) {
   dispatcher().abandon_update();
   dispatcher().settle();
+  remote_shares().deliver(request.parts);
   pool().call_all(request).get();
+  remote_shares().release();
   launcher.snapshot().release();
 }
 

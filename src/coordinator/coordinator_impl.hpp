@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lockstep/coordinator.hpp"
+#include "src/coordinator/cluster/remote_shares.hpp"
 #include "src/coordinator/launcher.hpp"
 #include "src/coordinator/parameter_groups.hpp"
 #include "src/coordinator/sync/driver.hpp"
@@ -16,7 +17,8 @@ class Coordinator::Impl {
   void restart();
   void reserve(int batches);
 
-  /// These three throw `Error` if a restart has failed.
+  /// These four throw `Error` if a restart has failed.
+  [[nodiscard]] std::vector<ReplicaInfo> replicas() const;
   [[nodiscard]] futures::ProcessPool& pool() const;
   [[nodiscard]] Dispatcher& dispatcher() const;
   /// For a call that reads the weights, and so must come after all the updates sent so far.
@@ -34,10 +36,12 @@ class Coordinator::Impl {
     // Each replica answers in order, so `result` is in by the time that all the spans are.
     return pool()
         .call_all(rpc::TakeSpans{})
-        .then([profiler = options.profiler,
+        .then([profiler = options.profiler, leads = clock_leads(),
                result = std::move(result)](const std::vector<std::vector<Span>>& ranks) mutable {
           for (const std::vector<Span>& spans : ranks) {
-            for (const Span& span : spans) profiler->add(span);
+            for (const auto& [rank, phase, begin_ns, end_ns] : spans) {
+              profiler->add({rank, phase, begin_ns - leads.at(rank), end_ns - leads.at(rank)});
+            }
           }
           return result.get();
         });
@@ -53,9 +57,15 @@ class Coordinator::Impl {
   std::int64_t pool_number = 0;  ///< No other pool of this process has the same.
 
  private:
-  void start(Launcher::Launched launched);
+  using Launch = Launcher::Launched (Launcher::*)();
+
+  void start(Launch launch);
+  void try_start(Launch launch);
   void init();
   void join();
+  [[nodiscard]] RemoteShares remote_shares() { return {pool(), launched_.roster, launcher.snapshot()}; }
+  /// For each rank, how far its machine's clock is ahead of this one's.
+  [[nodiscard]] std::vector<std::int64_t> clock_leads() const;
   /// Returns their hash.
   [[nodiscard]] std::string share_constants() const;
   void require_same_constants(const std::string& hash, std::string_view whose) const;

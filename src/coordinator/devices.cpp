@@ -1,6 +1,7 @@
 #include "src/coordinator/devices.hpp"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
@@ -10,7 +11,10 @@
 #include <ranges>
 #include <set>
 
+#include "futures/remote/address.hpp"
+#include "replica/calls/protocol.hpp"
 #include "src/support/cpu_quota.hpp"
+#include "src/support/numeric_variables.hpp"
 #include "src/support/require.hpp"
 
 namespace lockstep {
@@ -64,7 +68,8 @@ int usable_cores() {
   return std::min(allowed, cpu_quota().value_or(allowed));
 }
 
-Devices::Devices(const CoordinatorOptions& options) : threads_(options.threads) {
+Devices::Devices(const CoordinatorOptions& options) : threads_(options.threads), cpu_isa_(options.cpu_isa), worker_environment_(options.worker_environment), count_is_given_(options.replicas > 0) {
+  replica::check_cpu_isa(cpu_isa_);
   require_at_least("replicas", options.replicas, 0);
   require_at_least("max_replicas", options.max_replicas, 0);
   require_at_least("threads", options.threads, 1);
@@ -78,15 +83,28 @@ Devices::Devices(const CoordinatorOptions& options) : threads_(options.threads) 
   int room =
       gpus_.empty() ? std::max(1, usable_cores() / threads_) : static_cast<int>(gpus_.size());
   if (options.max_replicas > 0) room = std::min(room, options.max_replicas);
-  resize(options.replicas > 0 ? options.replicas : room);
+  count_ = room;
+  if (count_is_given_) resize(options.replicas);
 }
 
 std::optional<int> Devices::gpu(int rank) const {
   return gpus_.empty() ? std::nullopt : std::optional(gpus_.at(rank).number);
 }
 
-std::string Devices::label(int rank) const {
-  return gpus_.empty() ? "CPU" : fmt::format("GPU {}", *gpu(rank));
+Offer Devices::offer(const std::string& ip) const {
+  Offer offer{.all_or_none = count_is_given_,
+              .threads = threads_,
+              .cpu_isa = cpu_isa_,
+              .platform = {{"compiler", LOCKSTEP_COMPILER},
+                           {"environment", numeric_variables()},
+                           {"threads", std::to_string(threads_)}}};
+  if (gpus_.empty()) offer.platform["processor"] = processor_kind();
+  for (int rank = 0; rank < count_; ++rank) {
+    Seat& seat = offer.seats.emplace_back(
+        Seat{gpu(rank), gpus_.empty() ? "CPU" : fmt::format("GPU {}", *gpu(rank)), environment(rank, ip)});
+    seat.environment.insert(worker_environment_.begin(), worker_environment_.end());
+  }
+  return offer;
 }
 
 void Devices::resize(int count) {
@@ -94,6 +112,7 @@ void Devices::resize(int count) {
   require(gpus_.empty() || count <= std::ssize(gpus_),
           "{} replicas need a GPU each, but there are {} to use", count, gpus_.size());
   count_ = count;
+  count_is_given_ = true;
 }
 
 /// When a GPU falls off the bus, those after it move up. So a number may now be someone else's GPU.
@@ -119,16 +138,18 @@ void Devices::keep(std::vector<Chosen> remaining, const std::string& reason) {
   count_ = std::min(count_, static_cast<int>(gpus_.size()));
 }
 
-futures::Environment Devices::environment(int rank) const {
+futures::Environment Devices::environment(int rank, const std::string& ip) const {
   futures::Environment changes;
   changes["OMP_NUM_THREADS"] = changes["MKL_NUM_THREADS"] = std::to_string(threads_);
   if (gpus_.empty()) {
     changes["CUDA_VISIBLE_DEVICES"] = "";
     return changes;
   }
-  // All ranks are on this machine, so NCCL should listen on no address that others can reach.
   changes["NCCL_COMM_ID"] = std::nullopt;
-  changes["NCCL_SOCKET_IFNAME"] = "=lo";
+  // If all ranks are on this machine, NCCL should listen on no address that others can reach.
+  if (ip.empty() || std::getenv("NCCL_SOCKET_IFNAME") == nullptr) {
+    changes["NCCL_SOCKET_IFNAME"] = "=" + (ip.empty() ? "lo" : futures::interface_of(ip));
+  }
   if (std::getenv("NCCL_RAS_ENABLE") == nullptr) changes["NCCL_RAS_ENABLE"] = "0";
   // This would override the communicator's own setting, and let a wait for a dead peer block.
   changes["NCCL_COMM_BLOCKING"] = std::nullopt;
@@ -139,7 +160,7 @@ futures::Environment Devices::environment(int rank) const {
   for (int each = 0; each < count_; ++each) distinct.insert(gpus_[each].number);
   if (std::ssize(distinct) < count_) {
     // NCCL refuses two ranks on one GPU of one host. So each poses as a host, reached by sockets.
-    changes["NCCL_HOSTID"] = fmt::format("lockstep-{}", rank);
+    changes["NCCL_HOSTID"] = fmt::format("lockstep-{}-{}-{}", host_name(), ::getpid(), rank);
     changes["NCCL_NET"] = "Socket";
     changes["NCCL_IB_DISABLE"] = "1";
     changes["NCCL_NVLS_ENABLE"] = changes["NCCL_MNNVL_ENABLE"] = "0";

@@ -4,25 +4,25 @@
 #include <string>
 #include <vector>
 
-#include "futures/host.hpp"
 #include "lockstep/machine.hpp"
+#include "src/coordinator/cluster/offer.hpp"
 
 namespace lockstep {
 
 /// The cores that this process may run on, or those of its CPU quota if they are fewer.
 int usable_cores();
 
-/// Where the replicas run.
+/// Where this machine's replicas run.
 class Devices {
  public:
   /// Throws `UsageError` if the options ask for what this machine does not have.
   explicit Devices(const CoordinatorOptions& options);
 
-  [[nodiscard]] int count() const { return count_; }
   /// None on the CPU.
   [[nodiscard]] std::optional<int> gpu(int rank) const;
-  [[nodiscard]] std::string label(int rank) const;
-  [[nodiscard]] futures::Environment environment(int rank) const;
+
+  /// `ip` is where the other machines reach this one, or empty if there are none.
+  [[nodiscard]] Offer offer(const std::string& ip) const;
 
   /// Throws `UsageError` if there are too few GPUs.
   void resize(int count);
@@ -38,9 +38,13 @@ class Devices {
     std::string uuid;
   };
 
+  [[nodiscard]] futures::Environment environment(int rank, const std::string& ip) const;
   void keep(std::vector<Chosen> remaining, const std::string& reason);
 
   int threads_;
+  std::string cpu_isa_;
+  Properties worker_environment_;
+  bool count_is_given_;
   int count_ = 0;
   std::vector<Chosen> gpus_;  ///< The replicas take the first ones. Empty on the CPU.
 };

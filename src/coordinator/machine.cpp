@@ -23,18 +23,18 @@ Machine inspect_machine(const CoordinatorOptions& options) {
 
 AllReduceTrial try_all_reduce(const CoordinatorOptions& options, std::size_t bytes) {
   require_at_least("the bytes to add up", bytes, sizeof(float));
-  const Launcher launcher(options);
-  const auto pool = launcher.launch().pool;
-  const rpc::TryAllReduce request{launcher.make_rendezvous(*pool),
+  Launcher launcher(options);
+  const Launcher::Launched launched = launcher.launch();
+  const rpc::TryAllReduce request{launcher.make_rendezvous(launched),
                                   static_cast<std::int64_t>(bytes / sizeof(float))};
 
   std::vector<double> slowest;
-  for (const std::vector<double>& rounds : pool->call_all(request).get()) {
+  for (const std::vector<double>& rounds : launched.pool->call_all(request).get()) {
     slowest.resize(rounds.size());
     std::ranges::transform(slowest, rounds, slowest.begin(), std::ranges::max);
   }
   std::ranges::sort(slowest);
-  return {launcher.describe(*pool), bytes, slowest[slowest.size() / 2]};
+  return {launched.describe(), bytes, slowest[slowest.size() / 2]};
 }
 
 }  // namespace lockstep

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "src/coordinator/cluster/offer.hpp"
+
 namespace lockstep {
 namespace {
 
@@ -83,7 +85,8 @@ UpdateResult combine_updates(const std::vector<rpc::UpdateReply>& replies) {
 }
 
 std::string name_of(const ReplicaInfo& replica) {
-  return fmt::format("replica {} ({}, pid {})", replica.rank, replica.device, replica.pid);
+  const std::string where = replica.machine == host_name() ? "" : " of " + replica.machine;
+  return fmt::format("replica {} ({}{}, pid {})", replica.rank, replica.device, where, replica.pid);
 }
 
 }  // namespace lockstep

@@ -102,14 +102,17 @@ class SharedSnapshot final : public SnapshotTransport {
 
   void release() override { segment_.clear(); }
 
+  futures::Mapping copy_of(int rank) override { return map(index_.copies > 1 ? rank : 0); }
+
  private:
   futures::Mapping map(int copy) { return segment_.map(copy * index_.bytes, index_.bytes); }
 
   /// It hands the segment's memory back as it goes, so that the state is not held twice.
   TensorMap take_mean(Part part) {
     std::vector<futures::Mapping> mappings;
-    mappings.reserve(index_.copies);
-    for (int copy = 0; copy < index_.copies; ++copy) mappings.push_back(map(copy));
+    const int read = index_.diverged ? index_.copies : 1;
+    mappings.reserve(read);
+    for (int copy = 0; copy < read; ++copy) mappings.push_back(map(copy));
     TensorMap tensors;
     for (const auto& [spec, offset] : part) {
       Copies copies;

@@ -36,6 +36,9 @@ class SnapshotTransport {
 
   /// Hands the memory back until the next use.
   virtual void release() = 0;
+
+  /// The bytes that a rank would save to and load from, if it were on this machine.
+  [[nodiscard]] virtual futures::Mapping copy_of(int rank) = 0;
 };
 
 /// For replicas that map `segment` themselves. It must outlive the transport.

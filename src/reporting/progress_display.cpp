@@ -94,8 +94,15 @@ void ProgressDisplay::on_resume(const ResumeReport& report) {
 
 void ProgressDisplay::on_replicas_started(const std::vector<ReplicaInfo>& replicas) {
   std::string devices;
-  for (const ReplicaInfo& replica : replicas)
-    devices += (devices.empty() ? "" : ", ") + replica.device;
+  for (std::size_t rank = 0; rank < replicas.size(); ++rank) {
+    const std::string& machine = replicas[rank].machine;
+    devices += replicas[rank].device;
+    if (rank + 1 < replicas.size()) {
+      devices += replicas[rank + 1].machine == machine ? ", " : " on " + machine + "; ";
+    } else if (machine != replicas.front().machine) {
+      devices += " on " + machine;
+    }
+  }
   console_.line("replicas: {}", devices);
 }
 

@@ -22,8 +22,10 @@ Reporter::Reporter(const TrainerOptions& options, bool logs_staleness, Callbacks
       logs_staleness_(logs_staleness) {}
 
 void Reporter::operator()(const std::vector<ReplicaInfo>& started) {
-  for (const auto& [rank, pid, device] : started) {
-    log_.write("replica_started", {{"rank", rank}, {"pid", pid}, {"device", device}});
+  for (const auto& [rank, pid, device, machine] : started) {
+    log_.write("replica_started",
+               {{"rank", rank}, {"pid", pid}, {"device", device}, {"machine", machine}});
+    machines_[rank] = machine;
   }
   callbacks_.each(&Callback::on_replicas_started, started);
 }
@@ -100,7 +102,8 @@ void Reporter::log_times(std::int64_t update, const Profiler& profiler) {
   std::map<int, Trainer::Fields> ranks;
   for (const auto& [rank, phase, count, seconds] : profiler.totals()) {
     if (rank == Span::coordinator) continue;
-    ranks.try_emplace(rank, Trainer::Fields{{"update", update}, {"rank", rank}})
+    const Trainer::Fields head{{"update", update}, {"rank", rank}, {"machine", machines_[rank]}};
+    ranks.try_emplace(rank, head)
         .first->second.emplace_back(
             phase, seconds - std::exchange(logged_seconds_[{rank, phase}], seconds));
   }

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <string_view>
 
-#include "futures/file_descriptor.hpp"
+#include "futures/system/file_descriptor.hpp"
 #include "lockstep/trainer.hpp"
 
 namespace lockstep {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "futures/file_descriptor.hpp"
+#include "futures/system/file_descriptor.hpp"
 #include "lockstep/files.hpp"
 
 /// What the library needs beyond the public functions.

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "futures/file_descriptor.hpp"
+#include "futures/system/file_descriptor.hpp"
 
 namespace lockstep {
 

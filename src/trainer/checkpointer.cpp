@@ -78,7 +78,14 @@ void Checkpointer::load_replicas() {
 }
 
 void Checkpointer::restart_replicas() {
-  run_.replicas.restart(*snapshot_.whole());
+  try {
+    run_.replicas.restart(*snapshot_.whole());
+  } catch (const ReplicaLost&) {
+    throw;
+  } catch (const Error&) {
+    flush_snapshot();  // There is nothing left to go on with.
+    throw;
+  }
   ::malloc_trim(0);
 }
 

@@ -67,10 +67,12 @@ void TrainingLoop::advance() {
 
   if (run_.limit_at(state_.update, state_.next)) return;
   if (among_best || due(options_.save_interval_updates, options_.save_interval_epochs)) save();
-  if (checkpointer_.snapshot_is_due()) {
+  const bool grows = run_.replicas.can_grow();
+  if (grows || checkpointer_.snapshot_is_due()) {
     finish_updates();
     checkpointer_.take_snapshot();
   }
+  if (grows) checkpointer_.restart_replicas();
   checkpointer_.store().poll();
 }
 
@@ -152,10 +154,15 @@ void TrainingLoop::save() {
   checkpointer_.save();
 }
 
-/// They are new after a restart, and after a callback has resized the pool.
+/// They are new after a restart, after growing, and after a callback has resized the pool.
 void TrainingLoop::note_replicas() {
   std::vector<ReplicaInfo> now = run_.replicas.replicas();
   if (!known_replicas_.empty() && known_replicas_[0].pid == now[0].pid) return;
+  // The time so far is that of the machines which had these ranks until now.
+  const Profiler* profiler = run_.replicas.options().profiler;
+  if (profiler != nullptr && run_.replicas.options().cluster && !known_replicas_.empty()) {
+    run_.report.log_times(state_.update, *profiler);
+  }
   known_replicas_ = std::move(now);
   check_sync(options_, run_.replicas);
   run_.batch_sizes.note_new_replicas();

@@ -21,6 +21,7 @@ auto retry_start_up(int most, const auto& start) {
 }
 
 int train(Arguments arguments);
+int join(Arguments arguments);
 int translate(Arguments arguments);
 int score(Arguments arguments);
 int average(Arguments arguments);

@@ -82,7 +82,7 @@ int doctor(Arguments arguments) {
               "Report the build and the devices, and check an all-reduce on the replicas that\n"
               "'lockstep train' would use.",
               "[OPTION...]");
-  const MachineFlags where{.flags = flags, .default_timeout = 120};
+  const MachineFlags where{flags, 120};
   const auto megabytes =
       flags.number("all-reduce-mb", 32.0, Bounds::between(1, 4096), "MiB to add up");
   if (!flags.parse(arguments)) return 0;

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <csignal>
 #include <optional>
 #include <utility>
 
@@ -29,7 +30,8 @@ void advise_once(const TrainFlags& options, const TrainInputs& inputs,
   }
 }
 
-TrainingResult run(const TrainFlags& options, const TrainInputs& inputs, StopSignals& signals) {
+TrainingResult run(const TrainFlags& options, const TrainInputs& inputs, StopSignals& signals,
+ const std::shared_ptr<Cluster>& cluster) {
   nmt::CorpusBatches batches = inputs.batches(options);
   TrainerOptions plan = inputs.plan(options, batches);
   std::optional<nmt::CorpusBatches> validation;
@@ -41,6 +43,7 @@ TrainingResult run(const TrainFlags& options, const TrainInputs& inputs, StopSig
   // Unasked, the replicas are timed only where that holds none of them up.
   Profiler profiler(/*times_gpus=*/*options.profile);
   CoordinatorOptions pool = coordinator_options(options);
+  pool.cluster = cluster;
   if (*options.profile || *options.sync != "async") pool.profiler = &profiler;
   Coordinator replicas = inputs.start_replicas(pool);
   advise_once(options, inputs, replicas);
@@ -71,10 +74,26 @@ void note_caveats(const TrainFlags& options) {
   }
   if (*options.sync == "async") {
     note("with --sync async, the same command can end in other weights");
+    if (*options.max_staleness > 0) {
+      fmt::print(stderr,
+                 "warning: --sync async does not correct for stale updates, and learns far less "
+                 "than allreduce on the same recipe; lower --lr, --adam-beta1 and --max-staleness\n");
+    }
   } else if (*options.sync != "allreduce" || *options.compress != Compression::none) {
     note(fmt::format("with {}, the weights depend on the number of replicas",
                      *options.sync == "allreduce" ? "--compress" : "--sync " + *options.sync));
   }
+}
+
+/// A launcher signals all its tasks, and the first cannot save without the others' replicas. So
+/// they leave the stopping to it.
+int assist(const TrainFlags& options, const ClusterOptions& machines) {
+  std::signal(SIGINT, SIG_IGN);
+  std::signal(SIGTERM, SIG_IGN);
+  CoordinatorOptions machine;
+  options.machine.apply(machine);
+  join_cluster(machines, machine);
+  return 0;
 }
 
 }  // namespace
@@ -85,8 +104,15 @@ int train(Arguments arguments) {
   check_together(options);
   replica_program();  // If it is missing, that should show before the text is read.
   options.machine.check_cpu_isa();
+  const ClusterOptions machines = options.cluster.options(*options.out, *options.machine.timeout);
+  if (options.cluster.wanted() && launched_task().index > 0) return assist(options, machines);
+
   StopSignals signals;
-  const TrainInputs inputs = TrainInputs::load(options, Access::write);
+  std::shared_ptr<Cluster> cluster;
+  // The other machines join before the vocabulary is learned, which may take longer than they wait.
+  const TrainInputs inputs = TrainInputs::load(options, Access::write, [&] {
+    if (options.cluster.wanted()) cluster = std::make_shared<Cluster>(machines);
+  });
   note_caveats(options);
   if (inputs.validation && *options.valid_beam > 0) {
     const auto& [sources, references] = inputs.validation->text;
@@ -94,7 +120,7 @@ int train(Arguments arguments) {
   }
 
   const auto [reason, updates, skipped_batches, best_checkpoints] =
-      retry_start_up(*options.max_restarts, [&] { return run(options, inputs, signals); });
+      retry_start_up(*options.max_restarts, [&] { return run(options, inputs, signals, cluster); });
   if (skipped_batches > 0) {
     fmt::print(
         stderr,

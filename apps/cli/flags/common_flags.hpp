@@ -3,9 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 
-#include "apps/cli/flags/flags.hpp"
+#include "apps/cli/flags/cluster_flags.hpp"
 #include "apps/cli/flags/replica_program.hpp"
 #include "apps/text/scores.hpp"
 #include "lockstep/coordinator.hpp"
@@ -25,14 +24,13 @@ inline Flag<std::string> encoding_flag(Flags& flags) {
 }
 
 /// Where the replicas run.
-struct MachineFlags {
+struct DeviceFlags {
   void apply(CoordinatorOptions& options) const {
     options.worker_program = replica_program();
     options.devices = *devices;
     options.replicas = *replicas;
     options.threads = *threads;
     options.cpu_isa = *cpu_isa;
-    options.timeout = std::chrono::milliseconds(std::llround(*timeout * 1000));
   }
 
   /// An audit that asks for a set which this processor lacks must not seem to have checked it.
@@ -46,7 +44,6 @@ struct MachineFlags {
   }
 
   Flags& flags;
-  double default_timeout = 600;
   Flag<std::string> devices =
       flags.text("devices", "WHICH", "auto",
                  "auto for all GPUs or else the CPU, cpu, or GPUs such as 0,1", {.any_case = true});
@@ -57,6 +54,18 @@ struct MachineFlags {
   Flag<std::string> cpu_isa =
       flags.choice("cpu-isa", "auto", {"auto", "avx512", "avx2", "sse4", "neon", "scalar"},
                    "The best instruction set that the CPU's kernels may use");
+};
+
+/// The same for a command that has a coordinator.
+struct MachineFlags : DeviceFlags {
+  explicit MachineFlags(Flags& all, double fallback = 600) : DeviceFlags{all}, default_timeout(fallback) {}
+
+  void apply(CoordinatorOptions& options) const {
+    DeviceFlags::apply(options);
+    options.timeout = in_milliseconds(*timeout);
+  }
+
+  double default_timeout;
   Flag<double> timeout = flags.number("timeout", default_timeout, Bounds::between(1, 100'000'000),
                                       "Seconds after which a silent replica counts as lost");
 };

@@ -73,6 +73,15 @@ void check_training(const TrainFlags& o) {
             "follows the progress, which runs ahead of --max-updates");
 }
 
+/// A config's may be left over from a run under a launcher.
+void check_cluster(const ClusterFlags& o) {
+  refuse_if(!o.wanted() && o.min_nodes.typed() && *o.min_nodes > 1,
+            "--min-nodes has no effect without --nodes");
+  const int nodes = *o.nodes > 0 ? *o.nodes : launched_task().count;
+  refuse_if(o.wanted() && *o.min_nodes > nodes,
+            fmt::format("--min-nodes {} is more than the {} of --nodes", *o.min_nodes, nodes));
+}
+
 }  // namespace
 
 void check_corpora(const TrainFlags& o) {
@@ -98,7 +107,10 @@ void check_together(const TrainFlags& o) {
             o.sync_freq);
   only_with(*o.sync == "gossip", "without --sync gossip", o.gossip_graph, o.gossip_async);
   only_with(*o.sync == "async", "without --sync async", o.max_staleness);
-  only_with(*o.compress != Compression::none, "without --compress", o.premultiplier);
+  only_with(*o.compress == Compression::fp16 || *o.compress == Compression::bf16,
+            "without --compress fp16 or bf16", o.premultiplier);
+  only_with(*o.compress == Compression::top_k, "without --compress topk", o.topk_ratio);
+  check_cluster(o.cluster);
   refuse_if(*o.adaptive_batch != (*o.max_batches > 0),
             "--adaptive-batch and --max-batches-per-update must be given together");
 }

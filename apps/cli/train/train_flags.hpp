@@ -15,6 +15,7 @@ class TrainFlags {
   const Bounds any_ = Bounds::at_least(0);
   const Bounds positive_ = Bounds::at_least(1);
   const Bounds fraction_ = Bounds::fraction();
+  const Bounds share_{[](double x) { return x > 0 && x <= 1; }, "above 0 and up to 1"};
 
  public:
   /// The length of a run that is given none.
@@ -75,7 +76,7 @@ class TrainFlags {
                                      {.recorded_if = [this] { return learns_vocabulary(); },
                                       .displaces = {"spm-model"}});
   Flag<double> character_coverage = flags.number(
-      "character-coverage", 1.0, {[](double x) { return x > 0 && x <= 1; }, "above 0 and up to 1"},
+      "character-coverage", 1.0, share_,
       "The share of the text whose characters get pieces; the rarest go as bytes",
       {.recorded = true});
   Flag<Words> user_symbols = flags.words(
@@ -164,6 +165,7 @@ class TrainFlags {
       "patience", 0, any_, "Stop after this many validations without a better --best-metric");
 
   MachineFlags machine{flags.section("Machine")};
+  ClusterFlags cluster{flags.section("Several machines")};
 
   Flag<std::string> sync =
       flags.section("Synchronization")
@@ -184,8 +186,10 @@ class TrainFlags {
                    "For async, the most updates that may land while one is under way");
   Flag<Compression> compress = flags.choice_of<Compression>(
       "compress", "none",
-      {{"none", Compression::none}, {"fp16", Compression::fp16}, {"bf16", Compression::bf16}},
-      "Exchange in half precision");
+      {{"none", Compression::none}, {"fp16", Compression::fp16}, {"bf16", Compression::bf16}, {"topk", Compression::top_k}, {"onebit", Compression::one_bit}},
+      "Exchange in half precision, or only the largest elements or the signs");
+  Flag<double> topk_ratio =
+      flags.number("topk-ratio", CoordinatorOptions().topk_ratio, share_, "The share of the gradient that topk sends");
   Flag<double> premultiplier = flags.number("premultiplier", 1.0, Bounds::above_zero(),
                                             "Scales what is compressed, to keep it in range");
   Flag<double> bucket_mb =

@@ -22,7 +22,8 @@ struct TrainInputs {
   /// To write, it takes the run directory, tokenizes the text into it, and prints a summary. To
   /// read, it needs a run with a checkpoint, and does not trust that run's tokens. Throws
   /// `UsageError` for bad input.
-  static TrainInputs load(const TrainFlags& options, Access access);
+  static TrainInputs load(const TrainFlags& options, Access access,
+ const std::function<void()>& once_locked = {});
 
   /// What a run must have again to resume.
   [[nodiscard]] Properties fingerprints() const;

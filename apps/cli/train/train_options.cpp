@@ -91,7 +91,8 @@ CoordinatorOptions coordinator_options(const TrainFlags& o) {
       .measure_noise = *o.base_batches > 0 || *o.lr_scaling != "auto" || o.scales_batches(),
       .max_replicas = std::max(*o.batches_per_update, *o.max_batches),
       .bucket_bytes = static_cast<std::size_t>(std::ceil(*o.bucket_mb * (1 << 20))),
-      .comm_streams = *o.comm_streams};
+      .comm_streams = *o.comm_streams,
+      .topk_ratio = *o.topk_ratio};
   // A replica takes a whole update, so it is the bound that limits how many have work.
   if (*o.sync == "async") options.max_replicas = std::min(*o.max_staleness, 1024) + 1;
   o.machine.apply(options);

@@ -5,6 +5,7 @@ import linecache
 import mmap
 import os
 import pickle
+import sys
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +20,9 @@ from lockstep._options import Loss, wrong_value
 
 # A smaller array is not worth sharing.
 _LEAST_SHARED_BYTES = 1 << 16
+
+# Pickled code runs only in the interpreter that it was made for.
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 in_a_replica = False
 
@@ -52,7 +56,7 @@ class Job:
 
 
 class SharedJob:
-    """A pickled job in a file in memory. All replicas map the one copy of its large arrays."""
+    """A pickled job in a file in memory. The replicas of a machine map one copy of its large arrays."""
 
     def __init__(self, job: Job) -> None:
         if in_a_replica:
@@ -69,7 +73,7 @@ class SharedJob:
         self._file.flush()
         # In a container, /proc may know this process by another number than getpid() gives.
         path = f"{os.path.realpath('/proc/self')}/fd/{self._file.fileno()}"
-        self.address = json.dumps([path, self._spans])
+        self.address = path, json.dumps([_PYTHON, self._spans])
 
     def _keep_in_band(self, buffer: pickle.PickleBuffer) -> bool:
         if buffer.raw().nbytes < _LEAST_SHARED_BYTES:
@@ -82,10 +86,13 @@ class SharedJob:
         self._spans.append((self._file.tell(), self._file.tell() + self._file.write(data)))
 
 
-def read_job(address: str, key: int) -> Job:
+def read_job(contents: str, key: int) -> Job:
+    """From this machine's copy of the file."""
     seed_all(key)  # The user's modules may draw numbers as they are imported.
-    path, spans = json.loads(address)
-    with open(path, "rb") as file:
+    python, spans = json.loads(contents)
+    if python != _PYTHON:
+        raise UsageError(f"this machine has Python {_PYTHON}, and the coordinator has {python}")
+    with open(os.environ["LOCKSTEP_ATTACHMENT"], "rb") as file:
         whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
     *arrays, pickled = (whole[begin:end] for begin, end in spans)
     cells, fields = pickle.loads(pickled, buffers=arrays)

@@ -37,6 +37,14 @@ def python_arguments(module: str) -> list[str]:
 def coordinator_options(options: Mapping[str, Any]) -> _core.CoordinatorOptions:
     chosen = {name: options[name] for name in CoordinatorOptions.__annotations__ if name in options}
     chosen.pop("objectives", None)
+    chosen.pop("cluster", None)
+    sync = chosen.get("sync")
+    if isinstance(sync, _core.Asynchronous) and sync.max_staleness > 0:
+        warnings.warn(
+            "Asynchronous does not correct for stale updates, and learns far less than AllReduce "
+            "on the same recipe; lower the learning rate, the momentum and max_staleness",
+            stacklevel=3,
+        )
     engine = _core.CoordinatorOptions()
     launch = {
         "devices": _usable(chosen.get("devices", "auto")),

@@ -3,7 +3,7 @@
 
 #include "replica/backend/backend.hpp"
 #include "replica/backend/cpu/kernels.hpp"
-#include "replica/backend/cpu/shared_memory_communicator.hpp"
+#include "replica/backend/cpu/network_communicator.hpp"
 
 namespace lockstep::replica {
 namespace {
@@ -71,9 +71,12 @@ std::unique_ptr<Device> cpu_device(CpuThreads threads) {
 }
 
 Backend cpu_backend(CpuThreads threads) {
-  return {cpu_device(std::move(threads)), [](const ProcessGroup& group, const std::vector<Bytes>&) {
-            return std::make_unique<cpu::SharedMemoryCommunicator>(group);
-          }};
+  const auto connect = [](const ProcessGroup& group,
+                          const std::vector<Bytes>&) -> std::unique_ptr<Communicator> {
+    if (group.spans_machines()) return std::make_unique<cpu::NetworkCommunicator>(group);
+    return std::make_unique<cpu::SharedMemoryCommunicator>(group);
+  };
+  return {cpu_device(std::move(threads)), connect};
 }
 
 }  // namespace lockstep::replica

@@ -108,13 +108,20 @@ void NcclCommunicator::offer() {
 }
 
 Received NcclCommunicator::exchange(std::span<const Transfer> transfers) {
+  Received received = exchange_locally(transfers);
+  ++exchanges_;
+  return received;
+}
+
+/// NCCL does not care where a peer is.
+Received NcclCommunicator::exchange_locally(std::span<const Transfer> transfers) {
   std::size_t incoming = 0;
   for (const Transfer& transfer : transfers) {
     if (transfer.to == rank() && transfer.from != rank()) incoming += transfer.elements.size();
   }
   count_traffic(incoming * sizeof(float));
   reserve_inbox(incoming);
-  const ExchangeStream& stream = next_stream();
+  const ExchangeStream& stream = streams_[exchanges_ % streams_.size()];
   float* next = stream.inbox;
 
   // Both ends walk the same list, so the sends and receives between two ranks match in order.
@@ -146,7 +153,7 @@ Received NcclCommunicator::reduce_scatter(std::span<const Range> shards) {
   count_traffic((equal ? count : 2 * all.size() / size()) * (size() - 1) * sizeof(float));
   float* whole = buffers_.front() + all.begin;
   float* mine = buffers_.front() + shards[rank()].begin;
-  const ExchangeStream& stream = next_stream();
+  const ExchangeStream& stream = streams_[exchanges_++ % streams_.size()];
   if (size() == 1) return {exchange_stream(stream.number), {mine}};
   nccl_.run_group("add gradients", stream.number, [&](ncclComm_t comm) {
     nccl_.require(

@@ -31,6 +31,7 @@ class NcclCommunicator final : public Communicator {
   void offer() override;
   [[nodiscard]] bool offers_are_in() const override { return true; }
   Received exchange(std::span<const Transfer> transfers) override;
+  Received exchange_locally(std::span<const Transfer> transfers) override;
   Received reduce_scatter(std::span<const Range> shards) override;
   void wait() override;
   void wait_for_compute() override;
@@ -46,7 +47,6 @@ class NcclCommunicator final : public Communicator {
 
   void connect_peers();
   void queue_gather(std::span<const Contribution> contributions, ncclComm_t comm) const;
-  ExchangeStream& next_stream() { return streams_[exchanges_++ % streams_.size()]; }
 
   std::shared_ptr<CudaDevice> device_;
   cudaStream_t compute_stream_;

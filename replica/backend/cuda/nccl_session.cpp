@@ -127,7 +127,7 @@ void NcclSession::poll(std::string_view action, const std::function<bool()>& don
 
 void NcclSession::time_out(std::string_view action) const {
   int laggard = group_.rank;
-  for (int peer = 0; peer < group_.size; ++peer) {
+  for (int peer = group_.machine().begin; peer < group_.machine().end; ++peer) {
     if (progress_[peer] < progress_[laggard]) laggard = peer;
   }
   if (laggard != group_.rank) throw futures::Stalled(laggard);

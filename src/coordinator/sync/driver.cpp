@@ -51,13 +51,23 @@ SyncDriver SyncDriver::of(const CoordinatorOptions& options) {
       std::visit([&](const auto& strategy) { return driver_for(strategy, options); }, options.sync);
   // The premultiplier is no field: changing it is the way on after an overflow.
   if (options.compression != Compression::none) {
-    driver.fields["compression"] = options.compression == Compression::fp16 ? "fp16" : "bf16";
+    constexpr std::array names{"none", "fp16", "bf16", "topk", "onebit"};
+    const char* name = names.at(static_cast<std::size_t>(options.compression));
+    driver.fields["compression"] = name;
+    require(rounds(options.compression) || std::holds_alternative<AllReduce>(options.sync),
+            "the compression {} is for gradients, which only the strategy allreduce exchanges", name);
+  }
+  require(options.topk_ratio > 0 && options.topk_ratio <= 1,
+          "topk_ratio must be above 0 and at most 1, not {}", options.topk_ratio);
+  if (options.compression == Compression::top_k) {
+    driver.fields["compression.ratio"] = fmt::to_string(options.topk_ratio);
   }
   require(std::isnormal(static_cast<float>(options.premultiplier)) && options.premultiplier > 0,
           "the premultiplier must be above 0 and within a float's range, not {}",
           options.premultiplier);
-  require(options.premultiplier == 1 || options.compression != Compression::none,
-          "a premultiplier only keeps a compressed exchange in range, and there is no compression");
+  require(options.premultiplier == 1 || rounds(options.compression),
+          "a premultiplier only keeps a compressed exchange in range, and there is no compression "
+          "to fp16 or bf16");
   require(
       !options.measure_noise || (driver.fields.empty() && options.reduction == Reduction::ordered),
       "measuring the noise needs each batch's own gradient at the same weights, which only the "

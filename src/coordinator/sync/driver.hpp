@@ -28,6 +28,11 @@ struct SyncDriver {
   decltype(&make_dispatcher<Dispatcher>) dispatcher = make_dispatcher<Dispatcher>;
 };
 
+/// Whether it sends each element in half precision, and so takes a premultiplier.
+inline bool rounds(Compression compression) {
+  return compression == Compression::fp16 || compression == Compression::bf16;
+}
+
 /// In asynchronous.cpp. The strategies that keep the default dispatcher are in driver.cpp.
 SyncDriver driver_for(const Asynchronous& strategy, const CoordinatorOptions& options);
 

@@ -25,4 +25,7 @@ class FileDescriptor {
   int descriptor_;
 };
 
+/// The two ends of a new stream socket.
+std::pair<FileDescriptor, FileDescriptor> socket_pair();
+
 }  // namespace lockstep::futures

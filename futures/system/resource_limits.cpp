@@ -1,4 +1,4 @@
-#include "futures/resource_limits.hpp"
+#include "futures/system/resource_limits.hpp"
 
 #include <fmt/core.h>
 #include <sys/resource.h>
