@@ -7,4 +7,6 @@ foreach(input IN LISTS inputs)
 endforeach()
 string(SHA256 digest "${all}")
 string(SUBSTRING "${digest}" 0 12 digest)
-file(WRITE "${output}" "namespace lockstep {\nconst char* source_digest() { return \"${digest}\"; }\n}\n")
+file(WRITE "${output}" "#include \"lockstep/version.hpp\"
+std::string_view lockstep::build_digest() { return \"${digest}\"; }
+")

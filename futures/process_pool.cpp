@@ -9,8 +9,8 @@
 
 #include "futures/abort_flag.hpp"
 #include "futures/channel.hpp"
-#include "futures/system/resource_limits.hpp"
 #include "futures/system/io_thread.hpp"
+#include "futures/system/resource_limits.hpp"
 #include "futures/worker.hpp"
 
 namespace lockstep::futures {

@@ -227,8 +227,14 @@ def main() -> None:
     for name in ["--max-tokens", "--max-updates", "--warm-up"]:
         parser.add_argument(name, type=int, required=True)
     parser.add_argument("--dropout", type=float, required=True)
+    parser.add_argument(
+        "--rank", type=int, help="run only this one, and meet the others in --store"
+    )
+    parser.add_argument("--store", type=Path)
     args = parser.parse_args()
     args.ranks = args.batches // args.threads
+    if args.rank is not None:
+        return train(args.rank, args, args.store)
     with tempfile.TemporaryDirectory() as folder:
         store = Path(folder) / "store"
         if args.ranks == 1:

@@ -137,7 +137,11 @@ def tokens_a_second(args: argparse.Namespace, flags: list[object]) -> float:
     """Of a new run, over its `args.updates` updates after `args.warm_up`."""
     with tempfile.TemporaryDirectory() as run:
         train(args, Path(run), [*flags, "--max-updates", args.warm_up + args.updates])
-        timed = events(Path(run), "update")[args.warm_up :]
+        return rate_of(Path(run), args.warm_up)
+
+
+def rate_of(run: Path, warm_up: int) -> float:
+    timed = events(run, "update")[warm_up:]
     return float(sum(each["tokens"] for each in timed) / sum(each["seconds"] for each in timed))
 
 

@@ -39,7 +39,7 @@ TESTS = {
     "asynchronous": ("core", "Gpu/EachStrategy.GivesTheCpusBits*/AsyncInTurn"),
 }
 SANITIZERS = ["memcheck", "racecheck"]
-TRAINING = ["main", "replicas", "killed", "frozen"]
+TRAINING = ["main", "replicas", "killed", "frozen", "machines"]
 NAMES = [*TRAINING, "python", "doctor", *SANITIZERS, *TESTS, "speed"]
 
 
@@ -148,7 +148,7 @@ class Report:
 
 def training_checks(training: Training) -> Checks:
     checks = [training.main_job, training.two_replicas]
-    checks += [training.killed_replica, training.frozen_replica]
+    checks += [training.killed_replica, training.frozen_replica, training.two_machines]
     return dict(zip(TRAINING, checks, strict=True))
 
 

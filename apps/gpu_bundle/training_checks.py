@@ -3,7 +3,9 @@
 import hashlib
 import os
 import re
+import secrets
 import signal
+import socket
 import threading
 import time
 from dataclasses import dataclass, field
@@ -85,6 +87,22 @@ class Training:
     def two_replicas(self) -> str:
         self.run("two replicas", *self.short_run("two", 2))
         return self.same_as_undisturbed("two")
+
+    def two_machines(self) -> str:
+        """Each has two replicas, and those of the first add up their batches before they send them."""
+        secret = self.folder / "secret"
+        secret.write_text(secrets.token_hex(32))
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        devices = ["0,0"] if self.on_gpu else ["cpu", "--replicas", "2"]
+        join = [self.run.lockstep, "join", address, "--secret-file", secret, "--devices", *devices]
+        flags = ["--nodes", 2, "--listen", address, "--secret-file", secret]
+        with self.run.start("second machine", *join) as agent:
+            self.run("first machine", *self.short_run("machines", 2), *flags)
+            agent.output()
+        machines = {each["machine"] for each in events(self.folder / "machines", "replica_started")}
+        require(len(machines) == 2, f"the replicas were on {machines}")
+        return self.same_as_undisturbed("machines")
 
     def disturbed(self, name: str, after: int, fault: signal.Signals, *flags: object) -> str:
         """Sends the signal to the second of two replicas, once so many updates are done."""

@@ -139,8 +139,8 @@ std::string time_spent(Runs runs) {
             R"(<span style="width:{0:.1f}%;background:{1}" title="{2}: {0:.1f}%"></span>)",
             100 * seconds.at(phases[i]) / total, colour(i), escaped(phases[i]));
       }
-      rows.push_back({escaped(run.name), escaped(replica.first), fmt::to_string(replica.second), text::as_clock(total),
-                      R"(<div class="bar">)" + bar + "</div>"});
+      rows.push_back({escaped(run.name), escaped(replica.first), fmt::to_string(replica.second),
+                      text::as_clock(total), R"(<div class="bar">)" + bar + "</div>"});
     }
   }
   std::string legend;

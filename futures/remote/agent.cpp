@@ -21,7 +21,9 @@ using namespace std::chrono_literals;
 class Visit {
  public:
   Visit(const AgentOptions& options, const Invitation& invitation)
-      : options_(options), address_(invitation.address), tls_(invitation.secret, Tls::Role::client) {}
+      : options_(options),
+        address_(invitation.address),
+        tls_(invitation.secret, Tls::Role::client) {}
   Visit(const Visit&) = delete;
   Visit& operator=(const Visit&) = delete;
 
@@ -68,8 +70,8 @@ class Visit {
                      [this](const Link::Ending& ending) { ending_.set_value(ending); }});
     agent::Identity identity = options_.identity;
     identity.emplace("protocol", agent::protocol);
-    link_->greet(encode(
-        identity, agent::Introduction{options_.name, options_.make_offer(link_->own_ip())}));
+    link_->greet(
+        encode(identity, agent::Introduction{options_.name, options_.make_offer(link_->own_ip())}));
     link_->start();
   }
 

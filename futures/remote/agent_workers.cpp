@@ -13,7 +13,8 @@ AgentWorkers::AgentWorkers(std::string program, std::vector<std::string> argumen
     : program_(std::move(program)), arguments_(std::move(arguments)), attach_(std::move(attach)) {
   auto [ours, links] = socket_pair();
   attach_(agent::control_stream, std::move(links));
-  thread_ = std::jthread([this, control = std::move(ours)]() mutable { serve(std::move(control)); });
+  thread_ =
+      std::jthread([this, control = std::move(ours)]() mutable { serve(std::move(control)); });
 }
 
 void AgentWorkers::serve(FileDescriptor control) {

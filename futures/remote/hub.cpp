@@ -31,8 +31,8 @@ std::string differences(const agent::Identity& ours, agent::Identity theirs) {
   std::vector<std::string> all;
   for (const auto& [name, value] : ours) {
     if (theirs[name] == value) continue;
-    all.push_back(fmt::format("its {} is '{:.40}' and the coordinator's is '{}'", name,
-                              theirs[name], value));
+    all.push_back(
+        fmt::format("its {} is '{:.40}' and the coordinator's is '{}'", name, theirs[name], value));
   }
   return fmt::to_string(fmt::join(all, "; "));
 }
@@ -41,13 +41,14 @@ std::string differences(const agent::Identity& ours, agent::Identity theirs) {
 
 class Hub::Impl {
  public:
-  explicit Impl(HubOptions options) : options_(std::move(options)), tls_(options_.secret, Tls::Role::server) {
+  explicit Impl(HubOptions options)
+      : options_(std::move(options)), tls_(options_.secret, Tls::Role::server) {
     options_.identity.emplace("protocol", agent::protocol);
     try {
       acceptor_ = tcp::acceptor(thread_->io(), endpoint_for(options_.address, thread_->io()));
     } catch (const boost::system::system_error& error) {
-      throw UsageError(fmt::format("cannot listen on {}: {}", options_.address.text(),
-                                   error.code().message()));
+      throw UsageError(
+          fmt::format("cannot listen on {}: {}", options_.address.text(), error.code().message()));
     }
     port = acceptor_.local_endpoint().port();
     thread_->run([this] { accept(); });
@@ -140,8 +141,8 @@ class Hub::Impl {
     const auto present = machines();
     const auto name_of = [](const auto& machine) { return machine->facts().name; };
     std::string name = wanted;
-    for (int number = 2; name == options_.own_name || std::ranges::count(present, name, name_of) > 0;
-         ++number) {
+    for (int number = 2;
+         name == options_.own_name || std::ranges::count(present, name, name_of) > 0; ++number) {
       name = fmt::format("{}#{}", wanted, number);
     }
     return name;

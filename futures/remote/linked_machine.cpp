@@ -53,7 +53,8 @@ class RemoteHost final : public Host {
       const int pid = machine_->call(agent::Start{stream, rank, environment}).get();
       return {std::make_unique<RemoteProcess>(machine_, stream, pid), std::move(socket)};
     } catch (const Error& error) {
-      throw ReplicaLost(rank, fmt::format("replica {} could not be started: {}", rank, error.what()));
+      throw ReplicaLost(rank,
+                        fmt::format("replica {} could not be started: {}", rank, error.what()));
     }
   }
 
@@ -76,7 +77,8 @@ LinkedMachine::LinkedMachine(Facts facts, const std::shared_ptr<Link>& link,
     return std::make_exception_ptr(Error(fmt::format("the machine {} {}", facts_.name, what)));
   };
   const Channel::Errors errors{
-      .failed = [error](std::string_view failure) { return error(fmt::format("failed in {}", failure)); },
+      .failed =
+          [error](std::string_view failure) { return error(fmt::format("failed in {}", failure)); },
       .gave_up = [error](std::optional<int> /*laggard*/) { return error("gave up"); },
       .lost =
           [this, error](std::string_view /*call*/, std::string_view cause) {
@@ -85,7 +87,8 @@ LinkedMachine::LinkedMachine(Facts facts, const std::shared_ptr<Link>& link,
             on_link([why](Link& own) { own.end({why}); });
             return error(why_gone());
           }};
-  thread_.run([&] { control_.emplace(thread_.io(), open_stream().second, control_timeout, errors); });
+  thread_.run(
+      [&] { control_.emplace(thread_.io(), open_stream().second, control_timeout, errors); });
 }
 
 std::optional<RemoteMachine::Pool> LinkedMachine::new_pool(int segments,

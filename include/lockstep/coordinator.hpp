@@ -96,8 +96,9 @@ struct CoordinatorOptions {
   std::vector<std::string> worker_arguments{};
   /// Environment variables for the replicas, beside those of this process.
   Properties worker_environment{};
-  /// Unless null, its machines run replicas too. `devices`, `replicas`, `threads`, `cpu_isa` and the
-  /// options of the worker program are then this machine's own, and `max_replicas` is for them all.
+  /// Unless null, its machines run replicas too. `devices`, `replicas`, `threads`, `cpu_isa` and
+  /// the options of the worker program are then this machine's own, and `max_replicas` is for them
+  /// all.
   std::shared_ptr<Cluster> cluster{};
   /// The share of each parameter's gradient that `Compression::top_k` sends.
   double topk_ratio = 0.01;
@@ -121,7 +122,7 @@ struct MapOptions {
 struct ReplicaInfo {
   int rank = 0;
   int pid = 0;
-  std::string device{};  ///< "CPU" or "GPU 2".
+  std::string device{};   ///< "CPU" or "GPU 2".
   std::string machine{};  ///< Its host name. In a cluster, no two machines have the same.
 };
 
@@ -246,9 +247,9 @@ class Coordinator {
   /// Whether a machine has joined the cluster that a `restart` would gain replicas from.
   [[nodiscard]] bool can_grow() const;
 
-  /// Goes on with another number of replicas on this machine: to the same bits, or from the mean if each has its
-  /// own state. Call it between updates: the pending gradient and prepared batches are gone. Throws
-  /// `UsageError`, and changes nothing, if `devices` gave too few GPUs.
+  /// Goes on with another number of replicas on this machine: to the same bits, or from the mean if
+  /// each has its own state. Call it between updates: the pending gradient and prepared batches are
+  /// gone. Throws `UsageError`, and changes nothing, if `devices` gave too few GPUs.
   void resize(int replicas);
 
  private:

@@ -11,14 +11,18 @@ namespace {
 
 /// The lines come on threads that must not wait for Python's lock.
 ClusterOptions logging(ClusterOptions options) {
-  options.log = [](const std::string& line) { std::fprintf(stderr, "cluster: %s\n", line.c_str()); };
+  options.log = [](const std::string& line) {
+    std::fprintf(stderr, "cluster: %s\n", line.c_str());
+  };
   return options;
 }
 
 auto seconds_field(const char* name, std::chrono::milliseconds ClusterOptions::* member) {
   return Field{
       name,
-      [member](const ClusterOptions& all) { return std::chrono::duration<double>(all.*member).count(); },
+      [member](const ClusterOptions& all) {
+        return std::chrono::duration<double>(all.*member).count();
+      },
       [member](ClusterOptions& all, double seconds) { all.*member = from_seconds(seconds); }};
 }
 

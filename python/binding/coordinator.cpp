@@ -112,12 +112,13 @@ WaitHook handling_signals() {
 }
 
 ModelChoice python_model(const JobAddress& job) {
-  // The size of a pickle can change from one start to the next, so it cannot be what tells the model.
+  // The size of a pickle can change from one start to the next, so it cannot be what tells the
+  // model.
   return {model_name, job.second, {{"framework", "pytorch"}}, job.first};
 }
 
 Replicas::Replicas(const JobAddress& job, const CoordinatorOptions& options,
- const std::optional<ClusterOptions>& cluster) {
+                   const std::optional<ClusterOptions>& cluster) {
   const nb::gil_scoped_release unlocked;
   const WaitHook signals = handling_signals();
   owned_ = std::make_unique<Coordinator>(python_model(job), on_cluster(options, cluster));
@@ -156,7 +157,9 @@ void bind_coordinator(nb::module_& module) {
       .def("__len__", &PreparedBatches::size);
 
   nb::class_<Replicas>(module, "Replicas")
-      .def(nb::init<const JobAddress&, const CoordinatorOptions&, const std::optional<ClusterOptions>&>(), "job"_a, "options"_a, "cluster"_a.none())
+      .def(nb::init<const JobAddress&, const CoordinatorOptions&,
+                    const std::optional<ClusterOptions>&>(),
+           "job"_a, "options"_a, "cluster"_a.none())
       .def("close", &Replicas::close)
       .def("initialization_key", method(+[](Coordinator& replicas) {
              return random_key(replicas.options().seed, Purpose::initialization).bits;

@@ -21,7 +21,7 @@ ModelChoice python_model(const JobAddress& job);
 class Replicas {
  public:
   Replicas(const JobAddress& job, const CoordinatorOptions& options,
- const std::optional<ClusterOptions>& cluster);
+           const std::optional<ClusterOptions>& cluster);
   explicit Replicas(Coordinator& borrowed) : coordinator_(&borrowed) {}
   Replicas(const Replicas&) = delete;
   Replicas& operator=(const Replicas&) = delete;

@@ -23,7 +23,8 @@ void bind_replica(nb::module_& module);
 std::chrono::milliseconds from_seconds(double seconds);
 
 /// The options with a `Cluster` that is listening by now, if one is wanted.
-CoordinatorOptions on_cluster(CoordinatorOptions options, const std::optional<ClusterOptions>& wanted);
+CoordinatorOptions on_cluster(CoordinatorOptions options,
+                              const std::optional<ClusterOptions>& wanted);
 
 /// Calls Python code that may use a coordinator. A `ReplicaLost` that it lets out comes as the C++
 /// one, which a trainer recovers from.

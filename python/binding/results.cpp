@@ -25,7 +25,8 @@ void bind_coordinator_results(nb::module_& module) {
 
   record<ReplicaInfo>(module, "ReplicaInfo", "One of the training processes.",
                       field("rank", &ReplicaInfo::rank), field("pid", &ReplicaInfo::pid),
-                      field("device", &ReplicaInfo::device), field("machine", &ReplicaInfo::machine));
+                      field("device", &ReplicaInfo::device),
+                      field("machine", &ReplicaInfo::machine));
 }
 
 /// An `UpdateReport` has the fields of a `StepReport` too.

@@ -14,10 +14,7 @@ class Training {
  public:
   Training(const JobAddress& job, CoordinatorOptions pool, TrainerOptions plan, DataSource& data,
            DataSource* validation)
-      : model_(python_model(job)),
-        pool_(std::move(pool)),
-        plan_(std::move(plan)),
-        data_(data) {
+      : model_(python_model(job)), pool_(std::move(pool)), plan_(std::move(plan)), data_(data) {
     plan_.validation = validation;
   }
 
@@ -93,7 +90,8 @@ void bind_trainer(nb::module_& module) {
 
   const nb::call_guard<nb::gil_scoped_release> unlocked;
   nb::class_<Training>(module, "Training")
-      .def(nb::init<const JobAddress&, CoordinatorOptions, TrainerOptions, DataSource&, DataSource*>(),
+      .def(nb::init<const JobAddress&, CoordinatorOptions, TrainerOptions, DataSource&,
+                    DataSource*>(),
            "job"_a, "pool"_a, "plan"_a, "data"_a, "validation"_a.none(), nb::keep_alive<1, 5>(),
            nb::keep_alive<1, 6>())
       .def("add_callback", &Training::add_callback)

@@ -33,9 +33,9 @@ struct Received {
 };
 
 /// The other half of the back-end seam: moving data between ranks. All ranks make the same calls in
-/// the same order, `offers_are_in`, `send_ahead`, `exchange_locally` and the waits excepted. A call that waits throws
-/// `futures::Aborted` if a rank is lost, and at the timeout `futures::Stalled`, or `Error` if no
-/// rank lags behind.
+/// the same order, `offers_are_in`, `send_ahead`, `exchange_locally` and the waits excepted. A call
+/// that waits throws `futures::Aborted` if a rank is lost, and at the timeout `futures::Stalled`,
+/// or `Error` if no rank lags behind.
 class Communicator {
  public:
   using Gather = std::uint32_t;

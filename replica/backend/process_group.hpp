@@ -16,8 +16,8 @@ namespace lockstep::replica {
 
 class Network;
 
-/// Hands out host memory that the ranks of a machine share. They all allocate the same sizes in the same order,
-/// and so agree on the offsets without a message.
+/// Hands out host memory that the ranks of a machine share. They all allocate the same sizes in the
+/// same order, and so agree on the offsets without a message.
 class SharedMemory {
  public:
   virtual ~SharedMemory() = default;

@@ -92,7 +92,8 @@ class Service {
 
   std::vector<Bytes> listen(const rpc::Listen& request) {
     network_ = gloo_network(
-        request.ip, {.rank = worker_.rank(), .size = request.replicas, .topology = request.topology});
+        request.ip,
+        {.rank = worker_.rank(), .size = request.replicas, .topology = request.topology});
     return network_->addresses();
   }
 
@@ -120,9 +121,14 @@ class Service {
   [[nodiscard]] std::unique_ptr<Communicator> connect(const rpc::Rendezvous& rendezvous) {
     shared_.emplace(futures::Worker::segment(rpc::exchange_segment));
     const std::chrono::milliseconds timeout(rendezvous.timeout_ms);
-    const ProcessGroup group{worker_.rank(), rendezvous.replicas,
-                             &*shared_,      &worker_.abort_flag(),
-                             timeout,        std::max(timeout, rpc::least_start_up_time), rendezvous.topology, network_.get()};
+    const ProcessGroup group{worker_.rank(),
+                             rendezvous.replicas,
+                             &*shared_,
+                             &worker_.abort_flag(),
+                             timeout,
+                             std::max(timeout, rpc::least_start_up_time),
+                             rendezvous.topology,
+                             network_.get()};
     if (network_) network_->connect(peers_, group);
     return backend_.connect(group, rendezvous.unique_ids);
   }

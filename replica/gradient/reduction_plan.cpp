@@ -71,7 +71,8 @@ std::vector<Piece> pieces_for(int owner, const std::vector<MachineSubtree>& subt
       std::ranges::copy(subtree.pieces, std::back_inserter(all));
     } else {
       all.push_back(subtree.carrier(owner));
-      all.back().batches = {subtree.pieces.front().batches.begin, subtree.pieces.back().batches.end};
+      all.back().batches = {subtree.pieces.front().batches.begin,
+                            subtree.pieces.back().batches.end};
     }
   }
   return all;

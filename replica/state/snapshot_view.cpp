@@ -22,7 +22,9 @@ SnapshotView::SnapshotView(futures::SharedSegment& segment, const Layout& layout
                            const Contents& contents, const ProcessGroup& group)
     : offsets_(layout, contents),
       mapping_(segment.map(contents.local.any() ? group.rank * offsets_.end : 0, offsets_.end)),
-      index_{.bytes = offsets_.end, .copies = contents.local.any() ? group.size : 1, .diverged = contents.local.optimizer} {
+      index_{.bytes = offsets_.end,
+             .copies = contents.local.any() ? group.size : 1,
+             .diverged = contents.local.optimizer} {
   for (std::size_t i = 0; i < layout.parameters.size(); ++i) {
     const TensorSpec& parameter = layout.spec.parameters[i];
     const std::size_t offset = layout.parameters[i].begin * sizeof(float);

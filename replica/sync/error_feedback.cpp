@@ -19,7 +19,8 @@ struct Tally {
 
 /// Each replica sends all others a lossy code of its gradient, and adds what the code has missed to
 /// its next one. All decode the same sum, and take the same step on weights of their own, so no
-/// weights travel. The codes are made on the host, which is quick beside the links that they are for.
+/// weights travel. The codes are made on the host, which is quick beside the links that they are
+/// for.
 class ErrorFeedbackStrategy final : public SyncStrategy {
  public:
   ErrorFeedbackStrategy(std::unique_ptr<Compressor> compressor, const SyncSetup& setup)
@@ -81,11 +82,14 @@ class ErrorFeedbackStrategy final : public SyncStrategy {
   /// The norms are only the sums of the replicas' own, which tell whether all are finite.
   PendingGradient tally_all(const PendingGradient& own) {
     const std::size_t parameters = world_.layout.parameters.size();
-    PendingGradient all{{.used = std::vector<bool>(parameters),
-                         .squared_norms = std::vector<double>(parameters)},
-                        0,
-                        total_.get()};
-    const Tally mine{own.sample_size, own.batches, own.failed, {own.used.begin(), own.used.end()},
+    PendingGradient all{
+        {.used = std::vector<bool>(parameters), .squared_norms = std::vector<double>(parameters)},
+        0,
+        total_.get()};
+    const Tally mine{own.sample_size,
+                     own.batches,
+                     own.failed,
+                     {own.used.begin(), own.used.end()},
                      own.squared_norms};
     for (const Bytes& message : exchange_.all_gather(futures::encode(mine))) {
       const auto theirs = futures::decode<Tally>(message);

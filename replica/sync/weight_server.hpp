@@ -43,8 +43,8 @@ class SharedWeights {
   virtual UpdateCounts read(HostModel into) = 0;
 };
 
-/// They are in the shared host memory of the first machine, and each rank there serves itself under a lock. A rank that is killed may leave that held, which the
-/// others learn from the abort flag.
+/// They are in the shared host memory of the first machine, and each rank there serves itself under
+/// a lock. A rank that is killed may leave that held, which the others learn from the abort flag.
 ///
 /// It bounds staleness by keeping one thing true: if the open updates were pushed in the order of
 /// their pulls, none would pass the bound. A pull or a push that would break this waits. The oldest

@@ -19,9 +19,7 @@ Coordinator::Impl& Coordinator::impl() const {
   return *impl_;
 }
 
-std::vector<ReplicaInfo> Coordinator::replicas() const {
-  return impl().replicas();
-}
+std::vector<ReplicaInfo> Coordinator::replicas() const { return impl().replicas(); }
 
 const ModelChoice& Coordinator::model() const { return impl().model; }
 

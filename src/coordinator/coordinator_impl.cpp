@@ -114,13 +114,14 @@ void Coordinator::Impl::join() {
   if (const auto* custom = std::get_if<CustomSync>(&options.sync)) {
     require_extension("sync rule", custom->rule, outline.sync_rules);
   }
-  const rpc::Join request{launcher.make_rendezvous(launched_),
-                          grouping,
-                          {options.sync, options.compression, options.premultiplier, options.topk_ratio},
-                          loss_scaling,
-                          profiles_replicas(),
-                          options.measure_noise,
-                          options.precision};
+  const rpc::Join request{
+      launcher.make_rendezvous(launched_),
+      grouping,
+      {options.sync, options.compression, options.premultiplier, options.topk_ratio},
+      loss_scaling,
+      profiles_replicas(),
+      options.measure_noise,
+      options.precision};
   launcher.snapshot().start(pool().call_all(request).get().front());
 }
 
@@ -173,8 +174,7 @@ futures::ProcessPool& Coordinator::Impl::pool_with_mean() const {
 }
 
 bool Coordinator::Impl::profiles_replicas() const {
-  return options.profiler != nullptr &&
-         (options.profiler->times_gpus() || !launcher.uses_gpus());
+  return options.profiler != nullptr && (options.profiler->times_gpus() || !launcher.uses_gpus());
 }
 
 Checkpoint Coordinator::Impl::save(replica::StateParts parts) {

@@ -63,7 +63,9 @@ class Coordinator::Impl {
   void try_start(Launch launch);
   void init();
   void join();
-  [[nodiscard]] RemoteShares remote_shares() { return {pool(), launched_.roster, launcher.snapshot()}; }
+  [[nodiscard]] RemoteShares remote_shares() {
+    return {pool(), launched_.roster, launcher.snapshot()};
+  }
   /// For each rank, how far its machine's clock is ahead of this one's.
   [[nodiscard]] std::vector<std::int64_t> clock_leads() const;
   /// Returns their hash.

@@ -68,7 +68,11 @@ int usable_cores() {
   return std::min(allowed, cpu_quota().value_or(allowed));
 }
 
-Devices::Devices(const CoordinatorOptions& options) : threads_(options.threads), cpu_isa_(options.cpu_isa), worker_environment_(options.worker_environment), count_is_given_(options.replicas > 0) {
+Devices::Devices(const CoordinatorOptions& options)
+    : threads_(options.threads),
+      cpu_isa_(options.cpu_isa),
+      worker_environment_(options.worker_environment),
+      count_is_given_(options.replicas > 0) {
   replica::check_cpu_isa(cpu_isa_);
   require_at_least("replicas", options.replicas, 0);
   require_at_least("max_replicas", options.max_replicas, 0);
@@ -101,7 +105,8 @@ Offer Devices::offer(const std::string& ip) const {
   if (gpus_.empty()) offer.platform["processor"] = processor_kind();
   for (int rank = 0; rank < count_; ++rank) {
     Seat& seat = offer.seats.emplace_back(
-        Seat{gpu(rank), gpus_.empty() ? "CPU" : fmt::format("GPU {}", *gpu(rank)), environment(rank, ip)});
+        Seat{gpu(rank), gpus_.empty() ? "CPU" : fmt::format("GPU {}", *gpu(rank)),
+             environment(rank, ip)});
     seat.environment.insert(worker_environment_.begin(), worker_environment_.end());
   }
   return offer;

@@ -32,7 +32,7 @@ class Reporter {
   Callbacks& callbacks_;
   bool several_steps_;
   bool logs_staleness_;
-  std::map<int, std::string> machines_;  ///< The last that had each rank.
+  std::map<int, std::string> machines_;                           ///< The last that had each rank.
   std::map<std::pair<int, std::string>, double> logged_seconds_;  ///< By rank and phase.
 };
 

@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import os
 import random
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -131,29 +132,34 @@ class Chaos:
             self.slowest_notice = max(self.slowest_notice, took)
 
 
-def run_chaos(folder, faults, updates, seed):
-    chaos = Chaos(make_corpus(folder, pairs=90, held_out=11), updates, seed)
+def run_chaos(folder, faults, updates, seed, make=Chaos):
+    chaos = make(make_corpus(folder, pairs=90, held_out=11), updates, seed)
     expected = chaos.undisturbed(folder / "undisturbed")
     rounds = 0
     while chaos.faults.total() < faults:
         rounds += 1
         assert chaos.disturbed(folder / f"round-{rounds}", faults) == expected, f"round {rounds}"
+        shutil.rmtree(folder / f"round-{rounds}")
     return chaos, rounds
+
+
+def summarize(chaos, rounds):
+    print(f"{chaos.faults.total()} faults in {rounds} runs, which all ended in the same bits")
+    for fault, count in chaos.faults.most_common():
+        print(f"{count:>5} {fault}")
+    if chaos.slowest_notice:
+        print(f"A killed replica was noticed within {chaos.slowest_notice:.2f} s.")
+    print(f"Replicas outlived their coordinator by at most {chaos.slowest_exit:.2f} s.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--updates", type=int, default=30, help="in each round")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        chaos, rounds = run_chaos(Path(folder), args.faults, args.updates, args.seed)
-    print(f"{chaos.faults.total()} faults in {rounds} runs, which all ended in the same bits")
-    for fault, count in chaos.faults.most_common():
-        print(f"{count:>5} {fault}")
-    print(f"A killed replica was noticed within {chaos.slowest_notice:.2f} s.")
-    print(f"Replicas outlived their coordinator by at most {chaos.slowest_exit:.2f} s.")
+        summarize(*run_chaos(Path(folder), args.faults, args.updates, args.seed))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
-// Times the parts of Lockstep that lie around a model, for machinery.py. Each command prints one
-// JSON object, with its times in seconds.
+// Times the parts of Lockstep that lie around a model, for machinery.py and clusters.py. Each
+// command prints one JSON object, with its times in seconds.
 
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <ctime>
 #include <lockstep/lockstep.hpp>
 
@@ -98,6 +99,17 @@ void time_coordinator(std::int64_t updates, const CoordinatorOptions& options) {
   std::printf("{\"start_up\": %g, \"coordinator\": %g}\n", start_up, cost);
 }
 
+/// The same on so many machines. With 0, this process is one of the others.
+void time_cluster(std::int64_t machines, CoordinatorOptions options) {
+  const char* address = std::getenv("MACHINERY_ADDRESS");
+  const char* secret = std::getenv("MACHINERY_SECRET_FILE");
+  if (address == nullptr || secret == nullptr) throw UsageError("clusters.py runs this command");
+  const ClusterOptions meeting{address, secret, {}, static_cast<int>(machines)};
+  if (machines == 0) return join_cluster(meeting, options);
+  options.cluster = std::make_shared<Cluster>(meeting);
+  time_coordinator(100, options);
+}
+
 /// Each phase's median over some updates, on replica 0.
 void time_phases(std::int64_t parameters, CoordinatorOptions options) {
   constexpr std::size_t updates = 7;
@@ -128,10 +140,12 @@ int main(int argc, char** argv) try {
       commands{{"calls", time_calls},
                {"all-reduce", time_all_reduce},
                {"coordinator", time_coordinator},
+               {"cluster", time_cluster},
                {"phases", time_phases}};
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (words.size() != 4 || !commands.contains(words[0])) {
-    throw UsageError("give calls, all-reduce, coordinator or phases, a size, devices and replicas");
+    throw UsageError(
+        "give calls, all-reduce, coordinator, cluster or phases, a size, devices and replicas");
   }
   commands.at(words[0])(std::stoll(words[1]),
                         {.devices = words[2], .replicas = std::stoi(words[3])});

@@ -22,7 +22,8 @@ void line(std::string_view label, std::string_view text) {
 }
 
 void report_build(const Machine& machine) {
-  line("Lockstep", fmt::format("{}, built with {}", version(), machine.compiler));
+  line("Lockstep",
+       fmt::format("{}, built with {}, build {}", version(), machine.compiler, build_digest()));
   line("LibTorch", LOCKSTEP_LIBTORCH_VERSION);
   if (machine.compiled_for.empty()) return line("CUDA", "not in this build");
   line("CUDA", fmt::format("runtime {}, driver {}, architectures {}",

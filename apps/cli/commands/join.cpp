@@ -7,10 +7,11 @@
 namespace lockstep::cli {
 
 int join(Arguments arguments) {
-  Flags flags("join",
-              "Lend this machine to a run of 'lockstep train --listen HOST:PORT', until that ends.\n"
-              "It needs neither the corpus nor the run directory.",
-              "HOST:PORT --secret-file FILE [OPTION...]");
+  Flags flags(
+      "join",
+      "Lend this machine to a run of 'lockstep train --listen HOST:PORT', until that ends.\n"
+      "It needs neither the corpus nor the run directory.",
+      "HOST:PORT --secret-file FILE [OPTION...]");
   const Words& addresses = flags.operands("the coordinator's HOST:PORT");
   const MeetingFlags meeting{flags, {.required = true}};
   const DeviceFlags devices{flags.section("Machine")};

@@ -31,7 +31,7 @@ void advise_once(const TrainFlags& options, const TrainInputs& inputs,
 }
 
 TrainingResult run(const TrainFlags& options, const TrainInputs& inputs, StopSignals& signals,
- const std::shared_ptr<Cluster>& cluster) {
+                   const std::shared_ptr<Cluster>& cluster) {
   nmt::CorpusBatches batches = inputs.batches(options);
   TrainerOptions plan = inputs.plan(options, batches);
   std::optional<nmt::CorpusBatches> validation;
@@ -75,9 +75,10 @@ void note_caveats(const TrainFlags& options) {
   if (*options.sync == "async") {
     note("with --sync async, the same command can end in other weights");
     if (*options.max_staleness > 0) {
-      fmt::print(stderr,
-                 "warning: --sync async does not correct for stale updates, and learns far less "
-                 "than allreduce on the same recipe; lower --lr, --adam-beta1 and --max-staleness\n");
+      fmt::print(
+          stderr,
+          "warning: --sync async does not correct for stale updates, and learns far less "
+          "than allreduce on the same recipe; lower --lr, --adam-beta1 and --max-staleness\n");
     }
   } else if (*options.sync != "allreduce" || *options.compress != Compression::none) {
     note(fmt::format("with {}, the weights depend on the number of replicas",

@@ -27,8 +27,8 @@ struct MeetingFlags {
 
   Flags& flags;
   FlagRules secret_rules{};
-  Flag<std::string> secret_file = flags.text(
-      "secret-file", "FILE", "", "The secret that all the machines share", secret_rules);
+  Flag<std::string> secret_file =
+      flags.text("secret-file", "FILE", "", "The secret that all the machines share", secret_rules);
   Flag<double> join_timeout =
       flags.number("join-timeout", 300.0, Bounds::between(0, 100'000'000),
                    "Seconds that the machines and the coordinator wait for each other");
@@ -52,12 +52,11 @@ struct ClusterFlags {
   }
 
   Flags& flags;
-  Flag<int> nodes =
-      flags.number("nodes", 0, Bounds::between(0, 4096),
-                   "Machines to start on, or 0 for one a task of srun or mpirun");
-  Flag<int> min_nodes = flags.number(
-      "min-nodes", 0, Bounds::between(0, 4096),
-      "The fewest to start on after the wait, and to go on with; 0 to start on all, and go on with any");
+  Flag<int> nodes = flags.number("nodes", 0, Bounds::between(0, 4096),
+                                 "Machines to start on, or 0 for one a task of srun or mpirun");
+  Flag<int> min_nodes = flags.number("min-nodes", 0, Bounds::between(0, 4096),
+                                     "The fewest to start on after the wait, and to go on with; 0 "
+                                     "to start on all, and go on with any");
   Flag<std::string> listen = flags.text(
       "listen", "HOST:PORT", "", "Where the others join; by default, the run directory tells them");
   MeetingFlags meeting{flags};

@@ -58,7 +58,8 @@ struct DeviceFlags {
 
 /// The same for a command that has a coordinator.
 struct MachineFlags : DeviceFlags {
-  explicit MachineFlags(Flags& all, double fallback = 600) : DeviceFlags{all}, default_timeout(fallback) {}
+  explicit MachineFlags(Flags& all, double fallback = 600)
+      : DeviceFlags{all}, default_timeout(fallback) {}
 
   void apply(CoordinatorOptions& options) const {
     DeviceFlags::apply(options);

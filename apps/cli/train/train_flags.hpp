@@ -75,10 +75,10 @@ class TrainFlags {
                                      "The most BPE pieces to learn, for both languages together",
                                      {.recorded_if = [this] { return learns_vocabulary(); },
                                       .displaces = {"spm-model"}});
-  Flag<double> character_coverage = flags.number(
-      "character-coverage", 1.0, share_,
-      "The share of the text whose characters get pieces; the rarest go as bytes",
-      {.recorded = true});
+  Flag<double> character_coverage =
+      flags.number("character-coverage", 1.0, share_,
+                   "The share of the text whose characters get pieces; the rarest go as bytes",
+                   {.recorded = true});
   Flag<Words> user_symbols = flags.words(
       "user-symbols", "Text that is always one piece, such as '>>cs<<'", {.recorded = true});
   Flag<std::string> spm_model =
@@ -186,10 +186,14 @@ class TrainFlags {
                    "For async, the most updates that may land while one is under way");
   Flag<Compression> compress = flags.choice_of<Compression>(
       "compress", "none",
-      {{"none", Compression::none}, {"fp16", Compression::fp16}, {"bf16", Compression::bf16}, {"topk", Compression::top_k}, {"onebit", Compression::one_bit}},
+      {{"none", Compression::none},
+       {"fp16", Compression::fp16},
+       {"bf16", Compression::bf16},
+       {"topk", Compression::top_k},
+       {"onebit", Compression::one_bit}},
       "Exchange in half precision, or only the largest elements or the signs");
-  Flag<double> topk_ratio =
-      flags.number("topk-ratio", CoordinatorOptions().topk_ratio, share_, "The share of the gradient that topk sends");
+  Flag<double> topk_ratio = flags.number("topk-ratio", CoordinatorOptions().topk_ratio, share_,
+                                         "The share of the gradient that topk sends");
   Flag<double> premultiplier = flags.number("premultiplier", 1.0, Bounds::above_zero(),
                                             "Scales what is compressed, to keep it in range");
   Flag<double> bucket_mb =

@@ -47,7 +47,7 @@ std::optional<text::ParallelText> read_held_out(const TrainFlags& options) {
 }  // namespace
 
 TrainInputs TrainInputs::load(const TrainFlags& options, Access access,
- const std::function<void()>& once_locked) {
+                              const std::function<void()>& once_locked) {
   TagCounts tags;
   const std::vector<text::ParallelText> corpora = read_corpora(options, tags);
   const std::optional<text::ParallelText> held_out = read_held_out(options);

@@ -23,7 +23,7 @@ struct TrainInputs {
   /// read, it needs a run with a checkpoint, and does not trust that run's tokens. Throws
   /// `UsageError` for bad input.
   static TrainInputs load(const TrainFlags& options, Access access,
- const std::function<void()>& once_locked = {});
+                          const std::function<void()>& once_locked = {});
 
   /// What a run must have again to resume.
   [[nodiscard]] Properties fingerprints() const;

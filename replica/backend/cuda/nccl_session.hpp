@@ -52,7 +52,8 @@ class NcclSession {
 
   ProcessGroup group_;
   std::chrono::milliseconds timeout_;
-  /// How many groups each rank of this machine has begun, its set-up included. NCCL cannot say who hangs.
+  /// How many groups each rank of this machine has begun, its set-up included. NCCL cannot say who
+  /// hangs.
   std::span<std::atomic<std::uint64_t>> progress_;
   std::vector<ncclComm_t> comms_;
   bool aborted_ = false;

@@ -38,7 +38,8 @@ Cluster::Impl::~Impl() {
 
 std::string Cluster::Impl::address() const {
   const std::string host = listening_address(options).host;
-  return futures::Address{host == "0.0.0.0" || host == "::" ? host_name() : host, hub.port()}.text();
+  return futures::Address{host == "0.0.0.0" || host == "::" ? host_name() : host, hub.port()}
+      .text();
 }
 
 std::vector<std::shared_ptr<futures::RemoteMachine>> Cluster::Impl::await_machines() {

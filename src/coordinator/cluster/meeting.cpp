@@ -88,7 +88,8 @@ ClusterOptions checked(ClusterOptions options) {
   require_at_least("nodes", options.nodes, 0);
   require_at_least("min_nodes", options.min_nodes, 0);
   require_at_least("the join timeout in milliseconds", options.join_timeout.count(), 0);
-  require_at_least("the heartbeat timeout in milliseconds", options.heartbeat_timeout.count(), 1000);
+  require_at_least("the heartbeat timeout in milliseconds", options.heartbeat_timeout.count(),
+                   1000);
   if (options.nodes == 0) options.nodes = launched_task().count;
   require(options.min_nodes <= options.nodes, "min_nodes is {}, which is more than the {} nodes",
           options.min_nodes, options.nodes);

@@ -6,9 +6,6 @@
 
 namespace lockstep {
 
-/// Of the core's source files. The build writes it.
-const char* source_digest();
-
 std::vector<int> allot(const std::vector<Offer>& offers, int most) {
   std::vector<int> counts;
   int total = 0;
@@ -29,7 +26,7 @@ std::vector<int> allot(const std::vector<Offer>& offers, int most) {
 }
 
 futures::agent::Identity build_identity() {
-  return {{"version", std::string(version())}, {"build", source_digest()}};
+  return {{"version", std::string(version())}, {"build", std::string(build_digest())}};
 }
 
 std::string host_name() {

@@ -74,14 +74,15 @@ void RemoteShares::fetch(replica::StateParts parts) const {
 }
 
 void RemoteShares::deliver(replica::StateParts parts) const {
-  carry_all(*this, {parts, /*saves=*/false}, [this](Share& share, const std::vector<Range>& parcel) {
-    rpc::WriteShare request{parcel};
-    const std::byte* copy = share.copy.data();
-    for (const auto [begin, end] : parcel) {
-      request.contents.insert(request.contents.end(), copy + begin, copy + end);
-    }
-    return [reply = pool.call(share.rank, request)]() mutable { reply.get(); };
-  });
+  carry_all(*this, {parts, /*saves=*/false},
+            [this](Share& share, const std::vector<Range>& parcel) {
+              rpc::WriteShare request{parcel};
+              const std::byte* copy = share.copy.data();
+              for (const auto [begin, end] : parcel) {
+                request.contents.insert(request.contents.end(), copy + begin, copy + end);
+              }
+              return [reply = pool.call(share.rank, request)]() mutable { reply.get(); };
+            });
 }
 
 void RemoteShares::release() const {

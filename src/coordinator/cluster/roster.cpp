@@ -26,7 +26,8 @@ class AllHosts final : public futures::Host {
 }  // namespace
 
 const Node& Roster::node_of(int rank) const {
-  return *std::ranges::partition_point(nodes, [rank](const Node& node) { return node.ranks.end <= rank; });
+  return *std::ranges::partition_point(nodes,
+                                       [rank](const Node& node) { return node.ranks.end <= rank; });
 }
 
 const Seat& Roster::seat_of(int rank) const {

@@ -55,7 +55,8 @@ SyncDriver SyncDriver::of(const CoordinatorOptions& options) {
     const char* name = names.at(static_cast<std::size_t>(options.compression));
     driver.fields["compression"] = name;
     require(rounds(options.compression) || std::holds_alternative<AllReduce>(options.sync),
-            "the compression {} is for gradients, which only the strategy allreduce exchanges", name);
+            "the compression {} is for gradients, which only the strategy allreduce exchanges",
+            name);
   }
   require(options.topk_ratio > 0 && options.topk_ratio <= 1,
           "topk_ratio must be above 0 and at most 1, not {}", options.topk_ratio);

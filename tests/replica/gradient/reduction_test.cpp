@@ -25,17 +25,21 @@ std::string tree(Range batches) {
   return "(" + tree({batches.begin, middle}) + " " + tree({middle, batches.end}) + ")";
 }
 
+void push(std::vector<std::string>& stack, const std::string& term, int adds) {
+  stack.push_back(term);
+  for (int add = 0; add < adds; ++add) {
+    const std::string right = stack.back();
+    stack.pop_back();
+    stack.back() = "(" + stack.back() + " " + right + ")";
+  }
+}
+
 /// Carries out a step's sums on text in place of numbers, and returns the total.
 std::string carry_out(const ReductionPlan& plan, std::vector<std::string>& held) {
   for (const OwnerSum& sum : plan.sums) {
     std::vector<std::string> stack;
     for (const auto& [is_held, index, adds] : sum.operands) {
-      stack.push_back(is_held ? held.at(index) : tree(plan.pieces.at(index).batches));
-      for (int add = 0; add < adds; ++add) {
-        const std::string right = stack.back();
-        stack.pop_back();
-        stack.back() = "(" + stack.back() + " " + right + ")";
-      }
+      push(stack, is_held ? held.at(index) : tree(plan.pieces.at(index).batches), adds);
     }
     RC_ASSERT(stack.size() == 1U);
     held.resize(std::max(held.size(), sum.output + 1));
@@ -53,6 +57,33 @@ TEST(ReductionPlan, BuildsOneTreeForAnyReplicasAndAnySplitIntoSteps) {
     for (int steps = between(1, 4); steps > 0; --steps) {
       const Range batches{done, done + between<std::size_t>(1, 70)};
       RC_ASSERT(carry_out(ReductionPlan(batches, replicas), held) == tree({0, batches.end}));
+      done = batches.end;
+    }
+  });
+}
+
+/// Whatever its carrier, a machine's subtree must be the tree's own sum of its pieces.
+TEST(ReductionPlan, BuildsThatTreeForEveryOwnerOnAnyMachines) {
+  expect_property([] {
+    Topology topology;
+    for (int count = between(1, 5), end = 0; count > 0; --count) {
+      topology.machines.push_back({end, end + between(1, 6)});
+      end = topology.machines.back().end;
+    }
+    const int replicas = topology.machines.back().end;
+    const int rank = between(0, replicas - 1);
+    std::vector<std::string> held;
+    for (std::size_t done = 0, steps = 0; steps < 3; ++steps) {
+      const Range batches{done, done + between<std::size_t>(1, 70)};
+      const ReductionPlan plan(batches, replicas, topology, rank);
+      RC_ASSERT(carry_out(plan, held) == tree({0, batches.end}));
+      for (const auto& [machine, pieces, adds] : plan.subtrees) {
+        std::vector<std::string> stack;
+        for (std::size_t i = 0; i < pieces.size(); ++i)
+          push(stack, tree(pieces[i].batches), adds[i]);
+        RC_ASSERT(stack ==
+                  std::vector{tree({pieces.front().batches.begin, pieces.back().batches.end})});
+      }
       done = batches.end;
     }
   });
@@ -78,6 +109,17 @@ TEST(ReductionPlan, MovesTheBytesOfAReduceScatterWhenSharesAreWholeSubtrees) {
   }
   EXPECT_EQ(ReductionPlan({0, 4}, 4).exchange_buffers, 1);
   EXPECT_EQ(ReductionPlan({0, 32}, 4).exchange_buffers, 4);
+}
+
+TEST(ReductionPlan, SendsOneArrayFromEachMachineWhateverItsSize) {
+  const Layout layout = layout_of({64 * block_size});
+  const Bucket bucket = Sharding(layout, 1 << 30, 0, 16).buckets.front();
+  const Topology topology{{{0, 8}, {8, 16}}};
+  std::size_t between_machines = 0;
+  for (const Transfer& transfer : ReductionPlan({0, 32}, 16, topology).transfers(bucket)) {
+    if (transfer.from / 8 != transfer.to / 8) between_machines += transfer.elements.size();
+  }
+  EXPECT_EQ(between_machines, layout.elements);
 }
 
 TEST(Sharding, GivesEveryBlockOneOwnerAndKnowsWhatEachBucketWaitsFor) {

@@ -1,7 +1,7 @@
 // What every strategy must do, on every back end.
 
 #include "futures/wire.hpp"
-#include "tests/support/backends.hpp"
+#include "tests/support/machines.hpp"
 #include "tests/support/own_state.hpp"
 #include "tests/support/training.hpp"
 
@@ -22,6 +22,8 @@ std::vector<Strategy> all_strategies() {
       {"AllReduce", {.comm_streams = 3}},
       {"Fp16", {.compression = fp16, .premultiplier = 8, .comm_streams = 2}},
       {"Bf16", {.compression = bf16}},
+      {"TopK", {.compression = top_k, .topk_ratio = 0.1}},
+      {"OneBit", {.compression = one_bit}},
       {"Local", {.sync = LocalSgd{2}, .comm_streams = 2}},
       {"LocalFp16", {.sync = LocalSgd{2}, .compression = fp16, .premultiplier = 1024}},
       {"Gossip", {.reduction = Reduction::fast, .sync = Gossip{2}}},
@@ -44,26 +46,39 @@ class EachStrategy : public testing::TestWithParam<std::tuple<Pool, Strategy>>, 
 
   Coordinator started() { return start(pool_.with(strategy_.options), config_); }
 
+  void expect_the_cpus_bits_after_an_eventful_run(const CoordinatorOptions& options) {
+    run("plain", {.max_epochs = 2, .valid_interval_epochs = 0, .save_interval_epochs = 0},
+        Pool{Backend::cpu, pool_.replicas}.with(strategy_.options));
+    const TensorMap expected = weights_;
+
+    // The stop leaves an overlapped round open, and the recovery goes back to the middle of a
+    // period.
+    run("eventful", {.max_updates = 2, .valid_interval_updates = 1}, options);
+    auto fatal = futures::decode<Samples>(data_.batch(2, 4));
+    fatal.fault = Fault::crashes;
+    fatal.fuse = folder_ / "fuse";
+    data_.replaced[{2, 4}] = fatal;
+    run("eventful", {.max_epochs = 2}, options);
+    replicas_.reset();
+
+    EXPECT_THAT(logged("eventful", "recovery", "from_update"), testing::ElementsAre(3));
+    EXPECT_TRUE(weights_ == expected);
+    EXPECT_TRUE(read_checkpoint(checkpoint("eventful", 6)).model == expected);
+  }
+
   Pool pool_ = std::get<0>(GetParam());
   Strategy strategy_ = std::get<1>(GetParam());
 };
 
 TEST_P(EachStrategy, GivesTheCpusBitsThroughValidationsAStopAndAKill) {
-  run("plain", {.max_epochs = 2, .valid_interval_epochs = 0, .save_interval_epochs = 0},
-      Pool{Backend::cpu, pool_.replicas}.with(strategy_.options));
-  const TensorMap expected = weights_;
+  expect_the_cpus_bits_after_an_eventful_run(pool_.with(strategy_.options));
+}
 
-  // The stop leaves an overlapped round open, and the recovery goes back to the middle of a period.
-  run("eventful", {.max_updates = 2, .valid_interval_updates = 1}, pool_.with(strategy_.options));
-  auto fatal = futures::decode<Samples>(data_.batch(2, 4));
-  fatal.fault = Fault::crashes;
-  fatal.fuse = folder_ / "fuse";
-  data_.replaced[{2, 4}] = fatal;
-  run("eventful", {.max_epochs = 2}, pool_.with(strategy_.options));
-
-  EXPECT_THAT(logged("eventful", "recovery", "from_update"), testing::ElementsAre(3));
-  EXPECT_TRUE(weights_ == expected);
-  EXPECT_TRUE(read_checkpoint(checkpoint("eventful", 6)).model == expected);
+TEST_P(EachStrategy, GivesThoseBitsOnTwoMachinesToo) {
+  const Machines machines(pool_.backend, {1, 2});
+  expect_the_cpus_bits_after_an_eventful_run(machines.with(strategy_.options));
+  EXPECT_THAT(logged<std::string>("eventful", "replica_started", "machine"),
+              testing::Contains(testing::EndsWith("#2")).Times(6));
 }
 
 TEST_P(EachStrategy, ShowsOneModelToAllWhoReadItAndGoesOnFromThatWhenResized) {

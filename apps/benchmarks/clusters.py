@@ -1,0 +1,217 @@
+"""Measures training on several machines, and prints Markdown tables.
+
+rate         two machines of one replica, against DDP on the same link and against one machine
+links        the bytes, the time and the loss of each way to exchange less, on slow links
+coordinator  its cost an update on 2 to 64 machines, and a model of 8 machines of 8 GPUs
+
+The machines of the first two are network namespaces with a core each, so they need root.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import secrets
+import socket
+import statistics
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import against_ddp
+import network
+import runs
+from machinery import BASE_PARAMETERS
+from runs import events, print_heading, print_row, ratios, spread
+from sync_strategies import RECIPE
+
+STRATEGIES = [
+    "--sync allreduce",
+    "--compress bf16",
+    "--compress onebit",
+    "--compress topk",
+    "--sync local --sync-freq 4 --compress bf16",
+    "--sync local --sync-freq 16 --compress bf16",
+    "--sync async --max-staleness 1",
+]
+
+
+@contextlib.contextmanager
+def folder_with_secret() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "secret").write_text(secrets.token_hex(32))
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def two_machines(megabits: int) -> Iterator[network.Namespaces]:
+    """0 leaves the link unshaped."""
+    with network.namespaces(2) as links:
+        if megabits:
+            links.shape(megabits)
+        yield links
+
+
+def on(links: network.Namespaces, machine: int, words: list[object]) -> list[str]:
+    core = sorted(os.sched_getaffinity(0))[machine]
+    return links.command(machine, ["taskset", "--cpu-list", core, *words])
+
+
+@contextlib.contextmanager
+def trained(
+    args: argparse.Namespace, links: network.Namespaces, flags: list[object]
+) -> Iterator[Path]:
+    with folder_with_secret() as folder:
+        address = f"{links.ip(0)}:29500"
+        own = ["--secret-file", folder / "secret", "--replicas", 1]
+        first = runs.training(
+            args, folder / "run", [*flags, *own, "--nodes", 2, "--listen", address]
+        )
+        second = [args.lockstep, "join", address, *own, "--devices", "cpu"]
+        runs.outputs_of([on(links, 0, first), on(links, 1, second)], {})
+        yield folder / "run"
+
+
+def our_rate(args: argparse.Namespace, links: network.Namespaces) -> float:
+    flags = [*against_ddp.our_flags(args), "--max-updates", args.warm_up + args.updates]
+    with trained(args, links, flags) as run:
+        return runs.rate_of(run, args.warm_up)
+
+
+def ddp_rate(args: argparse.Namespace, links: network.Namespaces) -> float:
+    command, environment = against_ddp.peer(args, against_ddp.SetUp(args.peer))
+    with tempfile.TemporaryDirectory() as folder:
+        command += ["--store", Path(folder, "store"), "--rank"]
+        ranks = [on(links, rank, [*command, rank]) for rank in range(2)]
+        return float(
+            runs.outputs_of(ranks, environment | {"GLOO_SOCKET_IFNAME": links.interface})[0]
+        )
+
+
+def rate(args: argparse.Namespace) -> None:
+    print_heading("Link", "Lockstep, tokens a second", "DDP", "Over DDP", "Over one machine")
+    for megabits in [0, *args.megabits]:
+        ours, theirs, alone = [], [], []
+        with two_machines(megabits) as links:
+            for _ in range(args.rounds):
+                alone.append(runs.tokens_a_second(args, against_ddp.our_flags(args)))
+                ours.append(our_rate(args, links))
+                theirs.append(ddp_rate(args, links))
+        rates = [f"{statistics.median(each):,.0f}" for each in [ours, theirs]]
+        name = f"{megabits:,} Mbit/s" if megabits else "Unshaped"
+        print_row(name, *rates, spread(ratios(ours, theirs)), spread(ratios(ours, alone)))
+
+
+def learning_curve(args: argparse.Namespace, flags: list[object]) -> dict[int, float]:
+    """The validation loss by update. The link's rate changes it only under async."""
+    flags = [*flags, *runs.validation(args), "--valid-beam", 0, "--max-updates", args.long_updates]
+    with (
+        two_machines(0) as links,
+        trained(args, links, [*flags, "--valid-interval-updates", 32]) as run,
+    ):
+        return {each["update"]: each["loss"] for each in events(run, "validation")}
+
+
+def updates_until(loss: float, curve: dict[int, float]) -> float | None:
+    """It interpolates between two validations."""
+    for before, after in zip(curve, list(curve)[1:], strict=False):
+        if curve[after] <= loss < curve[before]:
+            return before + (after - before) * (curve[before] - loss) / (
+                curve[before] - curve[after]
+            )
+    return None
+
+
+def cost_of_an_update(args: argparse.Namespace, flags: list[object], megabits: int) -> float:
+    """In seconds. The 16 updates that count are whole periods of local SGD."""
+    with (
+        two_machines(megabits) as links,
+        trained(args, links, [*flags, "--max-updates", 20]) as run,
+    ):
+        return float(statistics.mean(each["seconds"] for each in events(run, "update")[4:]))
+
+
+def bytes_of_an_update(args: argparse.Namespace, flags: list[object]) -> float:
+    """On the wire. Two runs differ only by their updates, and not by what they load and save."""
+    sent = []
+    for updates in [4, 20]:
+        with two_machines(0) as links, trained(args, links, [*flags, "--max-updates", updates]):
+            sent.append(links.bytes_sent())
+    return (sent[1] - sent[0]) / 16
+
+
+def links(args: argparse.Namespace) -> None:
+    titles = ["Flags", "MB an update", "Final loss", f"Updates to {args.loss:g}"]
+    print_heading(*titles, *(f"{megabits:,} Mbit/s" for megabits in args.megabits))
+    for strategy in args.strategies:
+        flags: list[object] = [*RECIPE.split(), *strategy.split()]
+        curve = learning_curve(args, flags)
+        needed = updates_until(args.loss, curve)
+        cells = [f"`{strategy}`", f"{bytes_of_an_update(args, flags) / 1e6:.2f}"]
+        cells += [f"{curve[max(curve)]:.3f}", f"{needed:.0f}" if needed else "not reached"]
+        for megabits in args.megabits:
+            seconds = cost_of_an_update(args, flags, megabits)
+            cells.append(
+                f"{seconds * 1e3:.0f} ms" + (f", {seconds * needed:.0f} s" if needed else "")
+            )
+        print_row(*cells)
+
+
+def coordinator_cost(args: argparse.Namespace, machines: int, replicas: int) -> float:
+    """The processor time of its process, for an update of a model that does no work."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    program = [args.lockstep.with_name("machinery"), "cluster"]
+    commands = [[*program, size, "cpu", replicas] for size in [machines] + [0] * (machines - 1)]
+    with folder_with_secret() as folder:
+        meeting = {"MACHINERY_ADDRESS": address, "MACHINERY_SECRET_FILE": str(folder / "secret")}
+        return float(json.loads(runs.outputs_of(commands, meeting)[0])["coordinator"])
+
+
+def print_model(coordinator_seconds: float) -> None:
+    """`base` in bf16, a batch of 16,384 tokens a GPU, with nothing overlapped."""
+    machines, gpus, tokens = 8, 8, 16_384
+    compute = 6 * BASE_PARAMETERS * tokens / (0.3 * 989e12)
+    gradient, weights, abroad = 4 * BASE_PARAMETERS, 2 * BASE_PARAMETERS, 1 - 1 / machines
+    within = (gradient + weights) * (1 - 1 / gpus) / 300e9
+    print_heading("A machine's network", "Compute", "Exchange", "Coordinator", "Efficiency")
+    for gigabits in [25, 100, 400, 3200]:
+        exchange = within + (gradient + weights) * abroad / (gigabits * 1e9 / 8)
+        parts = [compute, exchange, coordinator_seconds]
+        cells = [f"{seconds * 1e3:.1f} ms" for seconds in parts]
+        print_row(f"{gigabits:,} Gbit/s", *cells, f"{compute / sum(parts):.0%}")
+
+
+def coordinator(args: argparse.Namespace) -> None:
+    print_heading("Machines", "Replicas on each", "Coordinator, ms an update")
+    for machines, replicas in [*((1 << power, 1) for power in range(1, 7)), (8, 8)]:
+        costs = [coordinator_cost(args, machines, replicas) for _ in range(args.rounds)]
+        print_row(machines, replicas, spread(1e3 * cost for cost in costs))
+    print_model(statistics.median(costs))
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in [rate, links, coordinator]}
+    parser = runs.make_parser(__doc__)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    runs.add_workload(parser)
+    parser.add_argument("--megabits", type=int, nargs="*", default=[1000, 100], help="the links")
+    parser.add_argument(
+        "--peer", nargs="*", choices=["tuned", "autocast", "compiled"], default=["tuned"]
+    )
+    parser.add_argument("--valid", type=Path, nargs=2, help="source and target, for links")
+    parser.add_argument("--strategies", nargs="+", default=STRATEGIES, help="each in quotes")
+    parser.add_argument("--long-updates", type=int, default=480, help="for the loss")
+    parser.add_argument("--loss", type=float, default=4.4, help="the one to time")
+    parser.set_defaults(gpu=False, replicas=2, precision="fp32")
+    args = parser.parse_args()
+    if "links" in args.parts and not args.valid:
+        parser.error("links needs --valid")
+    if args.parts != ["coordinator"] and not network.allows_namespaces():
+        parser.error("network namespaces need root, and the packages iproute2 and nftables")
+    for part in args.parts:
+        parts[part](args)
+
+
+if __name__ == "__main__":
+    main()
