@@ -37,6 +37,7 @@ struct NewPool {
   static constexpr std::string_view name = "new_pool";
   using Reply = std::int64_t;  ///< The machine's steady clock, in nanoseconds.
 
+  std::int64_t generation = 0;
   int segments = 0;
 };
 
@@ -68,6 +69,8 @@ struct Stop {
 struct Abort {
   static constexpr std::string_view name = "abort";
   using Reply = void;
+
+  std::int64_t generation = 0;  ///< That of an earlier pool does nothing.
 };
 
 /// A part of the file that later workers find under `attachment_variable`. The part at 0 begins a

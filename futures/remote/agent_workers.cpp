@@ -24,8 +24,8 @@ void AgentWorkers::serve(FileDescriptor control) {
   server.on<agent::Wait>(std::bind_front(&AgentWorkers::wait, this));
   server.on<agent::Stop>(std::bind_front(&AgentWorkers::stop, this));
   server.on<agent::Attach>(std::bind_front(&AgentWorkers::attach_file, this));
-  server.on<agent::Abort>([this](const agent::Abort& /*request*/) {
-    if (host_) host_->abort();
+  server.on<agent::Abort>([this](const agent::Abort& request) {
+    if (host_ && request.generation == generation_) host_->abort();
   });
   server.serve(std::move(control));
   workers_.clear();
@@ -34,6 +34,7 @@ void AgentWorkers::serve(FileDescriptor control) {
 std::int64_t AgentWorkers::new_pool(const agent::NewPool& request) {
   workers_.clear();
   segments_.clear();
+  generation_ = request.generation;
   std::vector<const SharedSegment*> all(request.segments);
   for (const SharedSegment*& each : all) each = &segments_.emplace_back("lockstep-pool");
   host_ = local_host(program_, all, arguments_);
@@ -59,7 +60,8 @@ void AgentWorkers::wait(const agent::Wait& request) {
 }
 
 std::string AgentWorkers::stop(const agent::Stop& request) {
-  return workers_.at(request.stream)->stop();
+  const auto found = workers_.find(request.stream);
+  return found != workers_.end() ? found->second->stop() : "was replaced by a later pool";
 }
 
 void AgentWorkers::attach_file(const agent::Attach& request) {

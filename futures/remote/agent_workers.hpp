@@ -33,6 +33,7 @@ class AgentWorkers {
   Attach attach_;
   std::optional<SharedSegment> attachment_;
   std::deque<SharedSegment> segments_;
+  std::int64_t generation_ = 0;
   std::shared_ptr<Host> host_;
   std::map<std::uint32_t, std::unique_ptr<Process>> workers_;  ///< By stream.
   std::jthread thread_;

@@ -45,7 +45,8 @@ class RemoteProcess final : public Process {
 
 class RemoteHost final : public Host {
  public:
-  explicit RemoteHost(std::shared_ptr<LinkedMachine> machine) : machine_(std::move(machine)) {}
+  RemoteHost(std::shared_ptr<LinkedMachine> machine, std::int64_t generation)
+      : machine_(std::move(machine)), generation_(generation) {}
 
   Started start(int rank, const Environment& environment) override {
     auto [stream, socket] = machine_->open_stream();
@@ -58,10 +59,11 @@ class RemoteHost final : public Host {
     }
   }
 
-  void abort() override { machine_->call(agent::Abort{}); }
+  void abort() override { machine_->call(agent::Abort{generation_}); }
 
  private:
   std::shared_ptr<LinkedMachine> machine_;
+  std::int64_t generation_;
 };
 
 }  // namespace
@@ -94,11 +96,11 @@ LinkedMachine::LinkedMachine(Facts facts, const std::shared_ptr<Link>& link,
 std::optional<RemoteMachine::Pool> LinkedMachine::new_pool(int segments,
                                                            const std::filesystem::path& attachment,
                                                            std::int64_t version) try {
-  const std::chrono::nanoseconds theirs(call(agent::NewPool{segments}).get());
+  const std::chrono::nanoseconds theirs(call(agent::NewPool{++generation_, segments}).get());
   const std::chrono::nanoseconds lead = theirs - Clock::now().time_since_epoch();
   if (!attachment.empty() && version != attached_version_) send_attachment(attachment);
   attached_version_ = version;
-  return Pool{std::make_shared<RemoteHost>(shared_from_this()), lead.count()};
+  return Pool{std::make_shared<RemoteHost>(shared_from_this(), generation_), lead.count()};
 } catch (const UsageError&) {
   throw;
 } catch (const Error& error) {

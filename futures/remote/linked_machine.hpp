@@ -53,6 +53,7 @@ class LinkedMachine final : public RemoteMachine,
   std::weak_ptr<Link> link_;
   std::function<void(const std::string&)> left_;
   std::atomic<Link::StreamId> streams_ = 0;
+  std::int64_t generation_ = 0;
   std::int64_t attached_version_ = -1;
   mutable std::mutex mutex_;
   std::string why_gone_;

@@ -17,6 +17,7 @@ namespace lockstep {
 struct LaunchedTask {
   int index = 0;
   int count = 1;
+  bool has_launcher = false;
 };
 
 LaunchedTask launched_task();
@@ -47,8 +48,8 @@ struct ClusterOptions {
   std::function<void(const std::string& line)> log{};
 };
 
-/// Listens for the other machines, and dismisses them when it is destroyed. One `Coordinator` may
-/// use it at a time.
+/// Listens for the other machines, and dismisses them when it is destroyed. A new `Coordinator`
+/// takes the machines over, and an earlier one loses its replicas there.
 class Cluster {
  public:
   /// It does not wait for them. Throws `UsageError` for bad options, or if it cannot listen.

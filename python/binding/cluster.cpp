@@ -53,8 +53,8 @@ void bind_cluster(nb::module_& module) {
              field("min_nodes", &O::min_nodes), seconds_field("join_timeout", &O::join_timeout),
              seconds_field("heartbeat_timeout", &O::heartbeat_timeout));
   module.def("launched_task", [] {
-    const auto [index, count] = launched_task();
-    return std::pair(index, count);
+    const auto [index, count, has_launcher] = launched_task();
+    return has_launcher ? std::optional(std::pair(index, count)) : std::nullopt;
   });
   module.def(
       "join",

@@ -40,7 +40,7 @@ def cluster_to_lead(options: Mapping[str, Any], out: AnyPath | None) -> _core.Cl
         return None
     if not isinstance(given, _core.Cluster):
         raise wrong_value("cluster", given)
-    task, tasks = _core.launched_task()
+    task, tasks = _core.launched_task() or (0, 1)
     if not given.address and (given.nodes or tasks) == 1:
         return None
     waits = given.nodes, given.min_nodes, given.join_timeout, given.heartbeat_timeout

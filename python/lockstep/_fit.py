@@ -163,7 +163,9 @@ class _StopSignals(Callback):
 
     def _note(self, number: int, _frame: object) -> None:
         self.received = number
-        self.on_shut_down()
+        # Slurm sends SIGTERM twice at once, and follows it with a SIGKILL of its own.
+        if number != signal.SIGTERM or not _core.launched_task():
+            self.on_shut_down()
 
 
 class _Finish(Callback):

@@ -4,14 +4,19 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "lockstep/cluster.hpp"
+
 namespace lockstep::cli {
 namespace {
 
 std::atomic<int> received{0};
 std::atomic<bool> training{false};
+std::atomic<bool> launched{false};
 
+/// Slurm sends SIGTERM twice at once, and follows it with a SIGKILL of its own.
 void on_signal(int number) {
-  if (received.exchange(number) != 0 || !training) std::_Exit(128 + number);
+  const bool insists = received.exchange(number) != 0 && !(launched && number == SIGTERM);
+  if (insists || !training) std::_Exit(128 + number);
 }
 
 void handle_with(void (*handler)(int)) {
@@ -21,7 +26,10 @@ void handle_with(void (*handler)(int)) {
 
 }  // namespace
 
-StopSignals::StopSignals() { handle_with(on_signal); }
+StopSignals::StopSignals() {
+  launched = launched_task().has_launcher;
+  handle_with(on_signal);
+}
 
 StopSignals::~StopSignals() { handle_with(SIG_DFL); }
 

@@ -5,7 +5,7 @@
 namespace lockstep::cli {
 
 /// While this lives, SIGINT or SIGTERM asks the run to save and stop, and a second one ends the
-/// process at once.
+/// process at once. Under a launcher, only a second SIGINT does.
 class StopSignals final : public Callback {
  public:
   StopSignals();

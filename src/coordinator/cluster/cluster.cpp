@@ -53,8 +53,10 @@ std::vector<std::shared_ptr<futures::RemoteMachine>> Cluster::Impl::await_machin
   }
   if (!hub.wait_for(wanted - 1, std::chrono::steady_clock::now() + options.join_timeout)) {
     if (present() < least) {
-      throw Error(fmt::format("after {:g} s there are {} of the {} machines that the run needs",
-                              seconds, present(), least));
+      const bool may_be_unmeant = !has_started && present() == 1 && launched_task().count > 1;
+      throw Error(fmt::format(
+          "after {:g} s there are {} of the {} machines that the run needs{}", seconds, present(),
+          least, may_be_unmeant ? "; if each task is a run of its own, set nodes to 1" : ""));
     }
     log(fmt::format("starting with {} of {} machines", present(), wanted));
   }

@@ -78,7 +78,7 @@ const fs::path& once_written(const fs::path& path) {
 LaunchedTask launched_task() {
   for (const auto& [index, count] : {std::pair("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
                                      std::pair("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")}) {
-    const LaunchedTask task{number_in(index).value_or(0), number_in(count).value_or(0)};
+    const LaunchedTask task{number_in(index).value_or(0), number_in(count).value_or(0), true};
     if (task.index < task.count) return task;
   }
   return {};

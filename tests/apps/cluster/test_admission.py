@@ -50,7 +50,9 @@ def test_machines_of_several_sizes_train_to_the_bits_of_one(cluster, corpus, tmp
     [ranks] = pools(run)
     assert sorted(map(ranks.count, set(ranks))) == [1, 1, 2]
     page, _ = lockstep("report", run, "--out", "-")
-    assert set(re.findall(r">([^<>]+)<td[^>]*>\d<td[^>]*>0:00", page)) == set(ranks)
+    assert set(re.findall(r">([^<>]+)<td[^>]*>\d<td[^>]*>0:00:\d+<td[^>]*><div", page)) == set(
+        ranks
+    )
     secret = cluster.secret.read_text().strip()
     assert not any(secret in text for text in messages)
     assert not any(secret.encode() in p.read_bytes() for p in run.rglob("*") if p.is_file())

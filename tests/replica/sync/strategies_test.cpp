@@ -44,6 +44,8 @@ class EachStrategy : public testing::TestWithParam<std::tuple<Pool, Strategy>>, 
     strategy_.options.bucket_bytes = 12'288;
   }
 
+  void TearDown() override { replicas_.reset(); }
+
   Coordinator started() { return start(pool_.with(strategy_.options), config_); }
 
   void expect_the_cpus_bits_after_an_eventful_run(const CoordinatorOptions& options) {
@@ -59,13 +61,13 @@ class EachStrategy : public testing::TestWithParam<std::tuple<Pool, Strategy>>, 
     fatal.fuse = folder_ / "fuse";
     data_.replaced[{2, 4}] = fatal;
     run("eventful", {.max_epochs = 2}, options);
-    replicas_.reset();
 
     EXPECT_THAT(logged("eventful", "recovery", "from_update"), testing::ElementsAre(3));
     EXPECT_TRUE(weights_ == expected);
     EXPECT_TRUE(read_checkpoint(checkpoint("eventful", 6)).model == expected);
   }
 
+  std::optional<Machines> machines_;
   Pool pool_ = std::get<0>(GetParam());
   Strategy strategy_ = std::get<1>(GetParam());
 };
@@ -75,8 +77,8 @@ TEST_P(EachStrategy, GivesTheCpusBitsThroughValidationsAStopAndAKill) {
 }
 
 TEST_P(EachStrategy, GivesThoseBitsOnTwoMachinesToo) {
-  const Machines machines(pool_.backend, {1, 2});
-  expect_the_cpus_bits_after_an_eventful_run(machines.with(strategy_.options));
+  machines_.emplace(pool_.backend, std::vector{1, 2});
+  expect_the_cpus_bits_after_an_eventful_run(machines_->with(strategy_.options));
   EXPECT_THAT(logged<std::string>("eventful", "replica_started", "machine"),
               testing::Contains(testing::EndsWith("#2")).Times(6));
 }
