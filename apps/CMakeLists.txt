@@ -123,7 +123,10 @@ install(TARGETS lockstep_program lockstep_replica_program COMPONENT command EXCL
 if(LOCKSTEP_TESTS)
   add_subdirectory(examples)
   add_executable(machinery benchmarks/programs/machinery.cpp)
+  target_include_directories(machinery PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(machinery PRIVATE lockstep::lockstep)
+  add_executable(coordinator_load benchmarks/programs/coordinator_load.cpp)
+  target_link_libraries(coordinator_load PRIVATE lockstep_nmt)
 endif()
 
 if(LOCKSTEP_TESTS AND LOCKSTEP_HAS_CUDA)

@@ -5,7 +5,7 @@ find_package(nanobind 3.1 CONFIG REQUIRED)
 
 # With nanobind's back end in a package of its own, one module serves every Python from 3.10 on.
 nanobind_add_module(lockstep_python BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNINGS)
-lockstep_add_folders(lockstep_python binding)
+lockstep_add_folders(lockstep_python binding binding/conversion)
 lockstep_compile_as_units(lockstep_python)
 target_include_directories(lockstep_python PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(lockstep_python PRIVATE LOCKSTEP_HAS_CUDA=$<BOOL:${LOCKSTEP_HAS_CUDA}>)

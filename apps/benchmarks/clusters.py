@@ -25,6 +25,8 @@ from machinery import BASE_PARAMETERS
 from runs import events, print_heading, print_row, ratios, spread
 from sync_strategies import RECIPE
 
+GPU_TOKENS = 16_384  # In a batch.
+
 STRATEGIES = [
     "--sync allreduce",
     "--compress bf16",
@@ -34,13 +36,6 @@ STRATEGIES = [
     "--sync local --sync-freq 16 --compress bf16",
     "--sync async --max-staleness 1",
 ]
-
-
-@contextlib.contextmanager
-def folder_with_secret() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "secret").write_text(secrets.token_hex(32))
-        yield Path(folder)
 
 
 @contextlib.contextmanager
@@ -61,7 +56,9 @@ def on(links: network.Namespaces, machine: int, words: list[object]) -> list[str
 def trained(
     args: argparse.Namespace, links: network.Namespaces, flags: list[object]
 ) -> Iterator[Path]:
-    with folder_with_secret() as folder:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "secret").write_text(secrets.token_hex(32))
         address = f"{links.ip(0)}:29500"
         own = ["--secret-file", folder / "secret", "--replicas", 1]
         first = runs.training(
@@ -157,37 +154,45 @@ def links(args: argparse.Namespace) -> None:
         print_row(*cells)
 
 
-def coordinator_cost(args: argparse.Namespace, machines: int, replicas: int) -> float:
-    """The processor time of its process, for an update of a model that does no work."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    program = [args.lockstep.with_name("machinery"), "cluster"]
-    commands = [[*program, size, "cpu", replicas] for size in [machines] + [0] * (machines - 1)]
-    with folder_with_secret() as folder:
-        meeting = {"MACHINERY_ADDRESS": address, "MACHINERY_SECRET_FILE": str(folder / "secret")}
-        return float(json.loads(runs.outputs_of(commands, meeting)[0])["coordinator"])
+def coordinator_costs(args: argparse.Namespace, machines: int, replicas: int) -> dict[str, float]:
+    """In seconds of processor time an update. It prints them as a row."""
+    rounds = []
+    for _ in range(args.rounds):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        with tempfile.TemporaryDirectory() as folder:
+            program = [args.lockstep.with_name("coordinator_load"), folder, address]
+            commands = [
+                [*program, each, machines, replicas, GPU_TOKENS] for each in range(machines)
+            ]
+            rounds.append(json.loads(runs.outputs_of(commands, {})[0]))
+    costs = {name: [each[name] for each in rounds] for name in ["trainer", "relay", "wait"]}
+    print_row(machines, replicas, *(spread(1e3 * s for s in each) for each in costs.values()))
+    return {name: statistics.median(each) for name, each in costs.items()}
 
 
-def print_model(coordinator_seconds: float) -> None:
-    """`base` in bf16, a batch of 16,384 tokens a GPU, with nothing overlapped."""
-    machines, gpus, tokens = 8, 8, 16_384
-    compute = 6 * BASE_PARAMETERS * tokens / (0.3 * 989e12)
-    gradient, weights, abroad = 4 * BASE_PARAMETERS, 2 * BASE_PARAMETERS, 1 - 1 / machines
-    within = (gradient + weights) * (1 - 1 / gpus) / 300e9
-    print_heading("A machine's network", "Compute", "Exchange", "Coordinator", "Efficiency")
+def print_model(costs: dict[str, float]) -> None:
+    """`base` in bf16 on 8 machines of 8 H100s, each at 400 TFLOP/s and with NVLink 4."""
+    compute = 6 * BASE_PARAMETERS * GPU_TOKENS / 400e12
+    # The gradient has 32 bits and the weights 16. A GPU gets 7/8 of them, and so does a machine.
+    exchanged = (4 + 2) * BASE_PARAMETERS * 7 / 8
+    print_heading(
+        "A machine's network", "Compute", "Exchange", "Efficiency", "With the coordinator"
+    )
     for gigabits in [25, 100, 400, 3200]:
-        exchange = within + (gradient + weights) * abroad / (gigabits * 1e9 / 8)
-        parts = [compute, exchange, coordinator_seconds]
-        cells = [f"{seconds * 1e3:.1f} ms" for seconds in parts]
-        print_row(f"{gigabits:,} Gbit/s", *cells, f"{compute / sum(parts):.0%}")
+        exchange = exchanged / 450e9 + exchanged / (gigabits * 1e9 / 8)
+        alone = [compute + exchange, max(compute, exchange)]
+        led = [max(each + costs["wait"], costs["trainer"], costs["relay"]) for each in alone]
+        times = [f"{seconds * 1e3:.1f} ms" for seconds in [compute, exchange]]
+        bounds = [" to ".join(f"{compute / each:.0%}" for each in pair) for pair in [alone, led]]
+        print_row(f"{gigabits:,} Gbit/s", *times, *bounds)
 
 
 def coordinator(args: argparse.Namespace) -> None:
-    print_heading("Machines", "Replicas on each", "Coordinator, ms an update")
-    for machines, replicas in [*((1 << power, 1) for power in range(1, 7)), (8, 8)]:
-        costs = [coordinator_cost(args, machines, replicas) for _ in range(args.rounds)]
-        print_row(machines, replicas, spread(1e3 * cost for cost in costs))
-    print_model(statistics.median(costs))
+    print_heading("Machines", "Replicas on each", "Trainer, ms", "Relay, ms", "Replicas wait, ms")
+    for machines in args.machines:
+        coordinator_costs(args, machines, 1)
+    print_model(coordinator_costs(args, 8, 8))
 
 
 def main() -> None:
@@ -203,6 +208,9 @@ def main() -> None:
     parser.add_argument("--strategies", nargs="+", default=STRATEGIES, help="each in quotes")
     parser.add_argument("--long-updates", type=int, default=480, help="for the loss")
     parser.add_argument("--loss", type=float, default=4.4, help="the one to time")
+    parser.add_argument(
+        "--machines", type=int, nargs="*", default=[2, 4, 8, 16, 32, 64], help="for coordinator"
+    )
     parser.set_defaults(gpu=False, replicas=2, precision="fp32")
     args = parser.parse_args()
     if "links" in args.parts and not args.valid:

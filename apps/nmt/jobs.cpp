@@ -1,24 +1,38 @@
 #include "apps/nmt/jobs.hpp"
 
+#include <functional>
+#include <numeric>
 #include <ranges>
+#include <utility>
 
 namespace lockstep::nmt {
 namespace {
 
 void pack_side(const std::string& side, const auto& sentences, TensorMap& tensors) {
-  std::vector<std::int64_t> tokens;
   std::vector<std::int64_t> lengths;
+  std::int64_t total = 0;
+  for (const auto& sentence : sentences) total += lengths.emplace_back(std::ssize(sentence));
+  HostTensor& tokens = tensors[side] = {DType::i32, {total}};
+  tokens.data.reserve(total * sizeof(Token));
   for (const auto& sentence : sentences) {
-    tokens.insert(tokens.end(), sentence.begin(), sentence.end());
-    lengths.push_back(std::ssize(sentence));
+    const ByteView bytes = std::as_bytes(std::span(sentence));
+    tokens.data.insert(tokens.data.end(), bytes.begin(), bytes.end());
   }
-  tensors[side] = HostTensor::of(tokens);
   tensors[side + "_lengths"] = HostTensor::of(lengths);
+}
+
+/// All batches of a cluster pass through its one coordinator, whose time goes with their bytes.
+void narrow_if_possible(HostTensor& tokens) {
+  const std::span wide = tokens.values<Token>();
+  if (!std::in_range<std::int16_t>(std::reduce(wide.begin(), wide.end(), 0, std::bit_or()))) return;
+  const std::vector<std::int16_t> narrow(wide.begin(), wide.end());
+  const ByteView bytes = std::as_bytes(std::span(narrow));
+  tokens = {DType::i16, tokens.shape, {bytes.begin(), bytes.end()}};
 }
 
 std::vector<Tokens> unpack_side(const std::string& side, const TensorMap& tensors) {
   std::vector<Tokens> sentences;
-  std::span tokens = tensors.at(side).values<std::int64_t>();
+  std::span tokens = tensors.at(side).values<Token>();
   for (const std::int64_t length : tensors.at(side + "_lengths").values<std::int64_t>()) {
     sentences.emplace_back(tokens.begin(), tokens.begin() + length);
     tokens = tokens.subspan(length);
@@ -32,6 +46,7 @@ Batch pack_pairs(std::span<const Corpus::Pair> pairs) {
   TensorMap tensors;
   pack_side("source", std::views::transform(pairs, &Corpus::Pair::source), tensors);
   pack_side("target", std::views::transform(pairs, &Corpus::Pair::target), tensors);
+  for (const char* side : {"source", "target"}) narrow_if_possible(tensors[side]);
   return to_safetensors(tensors);
 }
 

@@ -12,7 +12,7 @@
 namespace lockstep::nmt {
 
 /// For the loss and for scoring: the tensors "source" and "target", with the sentences back to
-/// back, and "source_lengths" and "target_lengths".
+/// back in integers of 16 or 32 bits, and "source_lengths" and "target_lengths".
 Batch pack_pairs(std::span<const Corpus::Pair> pairs);
 
 /// It answers with the tensor "log_probabilities", which has one for each target token.

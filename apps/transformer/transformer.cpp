@@ -22,7 +22,8 @@ Offsets offsets_of(const at::Tensor& lengths) {
 }
 
 std::vector<int> tokens_of(const at::Tensor& list) {
-  const std::span values = values_of(list);
+  const at::Tensor wide = list.to(at::kLong);
+  const std::span values = values_of(wide);
   return {values.begin(), values.end()};
 }
 
@@ -36,10 +37,10 @@ std::vector<int> positions_in(const Offsets& offsets) {
 
 /// The decoder's input: at each position, the token before it.
 InputTokens previous_tokens(const at::Tensor& target, const Offsets& offsets) {
-  const std::span tokens = values_of(target);
+  const std::vector tokens = tokens_of(target);
   InputTokens input{std::vector(tokens.size(), InputTokens::start), positions_in(offsets)};
   for (std::size_t i = 1; i < tokens.size(); ++i) {
-    if (input.positions.at(i) > 0) input.tokens[i] = static_cast<int>(tokens[i - 1]);
+    if (input.positions.at(i) > 0) input.tokens[i] = tokens[i - 1];
   }
   return input;
 }
@@ -65,7 +66,7 @@ Transformer::Transformer(const nmt::ModelConfig& config, const Kernels* kernels)
 }
 
 torch::Loss Transformer::loss(const torch::Tensors& batch, RandomKey key) {
-  const at::Tensor labels = torch::upload(batch.at("target"), embedding_.device());
+  const at::Tensor labels = torch::upload(batch.at("target").to(at::kLong), embedding_.device());
   Pass pass = start_pass(key);
   const at::Tensor hidden = pass.operand(decode(batch, pass));
   const Losses losses =
@@ -75,7 +76,7 @@ torch::Loss Transformer::loss(const torch::Tensors& batch, RandomKey key) {
 }
 
 at::Tensor Transformer::score(const torch::Tensors& batch) {
-  const at::Tensor labels = torch::upload(batch.at("target"), embedding_.device());
+  const at::Tensor labels = torch::upload(batch.at("target").to(at::kLong), embedding_.device());
   Pass pass = start_pass({});
   return pass.kernels().score(pass.operand(decode(batch, pass)), output_layer(), labels);
 }

@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::chrono::milliseconds heartbeat_interval{200};
 constexpr std::size_t max_frame_bytes = 1 << 20;
-constexpr std::size_t read_bytes = 32 << 10;
+constexpr std::size_t read_bytes = 128 << 10;
 
 void append(Bytes& to, ByteView bytes) { to.insert(to.end(), bytes.begin(), bytes.end()); }
 
@@ -105,7 +105,7 @@ void Link::send(Kind kind, StreamId stream, ByteView payload) {
 }
 
 void Link::flush() {
-  outbox_.writing = std::exchange(outbox_.waiting, {});
+  outbox_.turn_over();
   outbox_.busy = !outbox_.writing.empty() && !ended_;
   if (!outbox_.busy) return;
   // After a failure the reader ends the link, once it has seen whether there was a farewell.
@@ -183,7 +183,7 @@ void Link::read(StreamId id, const std::shared_ptr<Stream>& stream) {
 
 void Link::flush(const std::shared_ptr<Stream>& stream) {
   Outbox& outbox = stream->outbox;
-  outbox.writing = std::exchange(outbox.waiting, {});
+  outbox.turn_over();
   outbox.busy = !outbox.writing.empty();
   if (outbox.busy) {
     asio::async_write(stream->socket, asio::buffer(outbox.writing),

@@ -75,6 +75,12 @@ class Link : public std::enable_shared_from_this<Link> {
 
   /// What is appended while a write is under way goes out as one.
   struct Outbox {
+    /// Both keep their memory, since fresh pages would cost more than the encryption.
+    void turn_over() {
+      writing.clear();
+      writing.swap(waiting);
+    }
+
     Bytes waiting;
     Bytes writing;
     bool busy = false;

@@ -2,9 +2,9 @@
 
 #include <cstdio>
 
+#include "python/binding/conversion/records.hpp"
 #include "python/binding/coordinator.hpp"
 #include "python/binding/parts.hpp"
-#include "python/binding/records.hpp"
 
 namespace lockstep::python {
 namespace {

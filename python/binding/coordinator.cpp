@@ -2,8 +2,8 @@
 
 #include <shared_mutex>
 
+#include "python/binding/conversion/tensors.hpp"
 #include "python/binding/parts.hpp"
-#include "python/binding/tensors.hpp"
 
 namespace lockstep::python {
 namespace {

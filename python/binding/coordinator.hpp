@@ -3,7 +3,7 @@
 #include <atomic>
 #include <memory>
 
-#include "python/binding/casters.hpp"
+#include "python/binding/conversion/casters.hpp"
 
 namespace lockstep::python {
 

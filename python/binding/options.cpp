@@ -2,8 +2,8 @@
 
 #include <chrono>
 
+#include "python/binding/conversion/records.hpp"
 #include "python/binding/parts.hpp"
-#include "python/binding/records.hpp"
 
 namespace lockstep::python {
 namespace {

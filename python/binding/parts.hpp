@@ -1,6 +1,6 @@
 #pragma once
 
-#include "python/binding/casters.hpp"
+#include "python/binding/conversion/casters.hpp"
 
 /// The parts of the module `lockstep._core`, each of which has a file of its own.
 namespace lockstep::python {

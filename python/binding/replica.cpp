@@ -2,9 +2,9 @@
 
 #include <thread>
 
+#include "python/binding/conversion/records.hpp"
+#include "python/binding/conversion/tensors.hpp"
 #include "python/binding/parts.hpp"
-#include "python/binding/records.hpp"
-#include "python/binding/tensors.hpp"
 
 namespace lockstep::python {
 namespace {

@@ -1,7 +1,7 @@
 // What the coordinator returns, and what the callbacks are told.
 
+#include "python/binding/conversion/records.hpp"
 #include "python/binding/parts.hpp"
-#include "python/binding/records.hpp"
 
 namespace lockstep::python {
 namespace {

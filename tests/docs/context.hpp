@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <csignal>
 #include <iostream>
 
 #include "lockstep/lockstep.hpp"

@@ -1,5 +1,5 @@
-// Times the parts of Lockstep that lie around a model, for machinery.py and clusters.py. Each
-// command prints one JSON object, with its times in seconds.
+// Times the parts of Lockstep that lie around a model, for machinery.py. Each command prints one
+// JSON object, with its times in seconds.
 
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -7,49 +7,13 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
-#include <ctime>
-#include <lockstep/lockstep.hpp>
+
+#include "apps/benchmarks/programs/idle_model.hpp"
 
 namespace {
 
 using namespace lockstep;
-
-/// Has as many parameters as its config says, and does no work.
-class Idle final : public Model {
- public:
-  explicit Idle(const ModelContext& context) : parameters_(std::stoll(context.config)) {}
-
-  [[nodiscard]] ModelSpec spec() const override { return {{{"weights", {parameters_}}}}; }
-  void initialize(const ModelMemory& /*host*/) override {}
-  void bind(const ModelMemory& /*device*/) override {}
-  std::any prepare(ByteView /*batch*/) override { return {}; }
-
-  PassResult forward(const std::any& batch, const PassContext& pass,
-                     Gradients& /*gradients*/) override {
-    return evaluate(batch, pass);
-  }
-
-  PassResult evaluate(const std::any& /*batch*/, const PassContext& /*pass*/) override {
-    return {{.sample_size = 1}};
-  }
-
- private:
-  std::int64_t parameters_;
-};
-
-/// For one of `count` calls of `work`.
-double seconds_each(int count, const std::function<void()>& work,
-                    clockid_t clock = CLOCK_MONOTONIC) {
-  const auto now = [clock] {
-    timespec time{};
-    ::clock_gettime(clock, &time);
-    return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
-  };
-  const double start = now();
-  for (int i = 0; i < count; ++i) work();
-  return (now() - start) / count;
-}
+using namespace lockstep::benchmarks;
 
 void update(Coordinator& pool) {
   const PreparedBatches batches = pool.prepare_batches(std::vector<Batch>(pool.replicas().size()));
@@ -99,17 +63,6 @@ void time_coordinator(std::int64_t updates, const CoordinatorOptions& options) {
   std::printf("{\"start_up\": %g, \"coordinator\": %g}\n", start_up, cost);
 }
 
-/// The same on so many machines. With 0, this process is one of the others.
-void time_cluster(std::int64_t machines, CoordinatorOptions options) {
-  const char* address = std::getenv("MACHINERY_ADDRESS");
-  const char* secret = std::getenv("MACHINERY_SECRET_FILE");
-  if (address == nullptr || secret == nullptr) throw UsageError("clusters.py runs this command");
-  const ClusterOptions meeting{address, secret, {}, static_cast<int>(machines)};
-  if (machines == 0) return join_cluster(meeting, options);
-  options.cluster = std::make_shared<Cluster>(meeting);
-  time_coordinator(100, options);
-}
-
 /// Each phase's median over some updates, on replica 0.
 void time_phases(std::int64_t parameters, CoordinatorOptions options) {
   constexpr std::size_t updates = 7;
@@ -133,19 +86,15 @@ void time_phases(std::int64_t parameters, CoordinatorOptions options) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  serve_if_replica(
-      argc, argv,
-      {{"idle", [](const ModelContext& context) { return std::make_unique<Idle>(context); }}});
+  serve_if_replica(argc, argv, idle_model());
   const std::map<std::string, std::function<void(std::int64_t, const CoordinatorOptions&)>>
       commands{{"calls", time_calls},
                {"all-reduce", time_all_reduce},
                {"coordinator", time_coordinator},
-               {"cluster", time_cluster},
                {"phases", time_phases}};
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (words.size() != 4 || !commands.contains(words[0])) {
-    throw UsageError(
-        "give calls, all-reduce, coordinator, cluster or phases, a size, devices and replicas");
+    throw UsageError("give calls, all-reduce, coordinator or phases, a size, devices and replicas");
   }
   commands.at(words[0])(std::stoll(words[1]),
                         {.devices = words[2], .replicas = std::stoi(words[3])});

@@ -89,6 +89,15 @@ def test_times_the_machinery_at_each_size():
         assert min(rows[size]) > 0
 
 
+def test_times_the_coordinator_of_a_cluster_and_models_what_that_costs():
+    rows = benchmark("clusters", "coordinator", "--rounds", 1, "--machines")
+    assert rows["8"][0] == 8
+    assert min(rows["8"]) > 0
+    compute, exchange, alone, led = rows["100 Gbit/s"]
+    assert alone == pytest.approx(100 * compute / (compute + exchange), abs=1)
+    assert led <= alone
+
+
 @pytest.mark.skipif(
     not (PROGRAM.parent / "libnull_cuda.so").exists(), reason="this build has no CUDA"
 )

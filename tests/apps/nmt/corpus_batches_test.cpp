@@ -24,8 +24,18 @@ nmt::WeightedCorpus numbered_corpus(nmt::Token first = 0, double weight = 1) {
   return {nmt::Corpus::parse(bytes_of(*bytes), bytes, 0, first + pairs).value(), weight};
 }
 
+std::vector<nmt::Token> tokens_of(const HostTensor& side) {
+  if (side.dtype == DType::i16) {
+    const auto* first = reinterpret_cast<const std::int16_t*>(side.data.data());
+    return {first, first + side.shape[0]};
+  }
+  const std::span wide = side.values<nmt::Token>();
+  return {wide.begin(), wide.end()};
+}
+
 std::vector<std::int64_t> pairs_in(TensorMap batch, const std::string& side) {
-  const auto tokens = batch[side].values<std::int64_t>();
+  const std::vector<nmt::Token> all = tokens_of(batch[side]);
+  const std::span tokens = all;
   EXPECT_LE(tokens.size(), max_tokens);
   std::vector<std::int64_t> numbers;
   std::size_t offset = 0;
@@ -57,6 +67,16 @@ TEST(CorpusBatches, HoldEachPairOnceAnEpochWithinTheLimit) {
     EXPECT_TRUE(std::ranges::is_permutation(order_of(shuffled, epoch), all));
   nmt::CorpusBatches in_order(corpus, max_tokens, std::nullopt);
   EXPECT_EQ(order_of(in_order, 1), all);
+}
+
+TEST(CorpusBatches, TakeSixteenBitsForATokenUnlessOneNeedsMore) {
+  constexpr nmt::Token first = (1 << 15) - pairs / 2;
+  const std::array corpus{numbered_corpus(first)};
+  std::vector<std::int64_t> all(pairs);
+  std::iota(all.begin(), all.end(), first);
+  nmt::CorpusBatches in_order(corpus, max_tokens, std::nullopt);
+  EXPECT_EQ(order_of(in_order, 1), all);
+  EXPECT_EQ(from_safetensors(in_order.batch(1, 0)).at("source").dtype, DType::i16);
 }
 
 TEST(CorpusBatches, TakeEachCorpusAsOftenAsItsWeightSays) {

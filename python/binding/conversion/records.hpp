@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "python/binding/casters.hpp"
+#include "python/binding/conversion/casters.hpp"
 
 /// Plain structs as Python classes, from one list of their fields.
 namespace lockstep::python {

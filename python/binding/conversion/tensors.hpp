@@ -2,7 +2,7 @@
 
 #include <nanobind/ndarray.h>
 
-#include "python/binding/casters.hpp"
+#include "python/binding/conversion/casters.hpp"
 
 /// Tensors cross by DLPack, so nothing here depends on PyTorch's version.
 namespace lockstep::python {

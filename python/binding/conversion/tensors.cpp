@@ -1,4 +1,4 @@
-#include "python/binding/tensors.hpp"
+#include "python/binding/conversion/tensors.hpp"
 
 #include <memory>
 
