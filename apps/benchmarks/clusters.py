@@ -32,6 +32,8 @@ STRATEGIES = [
     "--compress bf16",
     "--compress onebit",
     "--compress topk",
+    "--compress topk --adam-beta1 0",
+    "--compress topk --topk-ratio 0.1",
     "--sync local --sync-freq 4 --compress bf16",
     "--sync local --sync-freq 16 --compress bf16",
     "--sync async --max-staleness 1",

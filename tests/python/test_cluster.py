@@ -51,3 +51,11 @@ def test_each_task_of_a_launcher_runs_the_same_script(alone, tmp_path):
     assert [task.communicate(timeout=120)[0] for task in tasks] == [alone + "\n", ""]
     assert [task.returncode for task in tasks] == [0, 0]
     assert len(events(tmp_path, "replica_started")) == 2
+
+
+def test_the_options_for_slow_links_reach_the_engine(tmp_path):
+    lockstep.fit(**experiment(replicas=2), out=tmp_path, compression="topk", topk_ratio=0.5)
+    with pytest.raises(lockstep.UsageError, match="compression was 'topk' and is now 'onebit'"):
+        lockstep.fit(**experiment(), out=tmp_path, compression="onebit")
+    with pytest.warns(match="stale updates"):
+        lockstep.fit(**experiment(), out=tmp_path / "async", sync=lockstep.Asynchronous(1))

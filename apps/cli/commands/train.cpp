@@ -74,15 +74,24 @@ void note_caveats(const TrainFlags& options) {
   }
   if (*options.sync == "async") {
     note("with --sync async, the same command can end in other weights");
-    if (*options.max_staleness > 0) {
-      fmt::print(
-          stderr,
-          "warning: --sync async does not correct for stale updates, and learns far less "
-          "than allreduce on the same recipe; lower --lr, --adam-beta1 and --max-staleness\n");
-    }
   } else if (*options.sync != "allreduce" || *options.compress != Compression::none) {
     note(fmt::format("with {}, the weights depend on the number of replicas",
                      *options.sync == "allreduce" ? "--compress" : "--sync " + *options.sync));
+  }
+}
+
+/// A gradient that comes late acts like more momentum, which a recipe has not been tuned for.
+void warn_of_late_gradients(const TrainFlags& options) {
+  if (*options.sync == "async" && *options.max_staleness > 0) {
+    fmt::print(stderr,
+               "warning: --sync async does not correct for stale updates, and learns far less than "
+               "allreduce on the same recipe; lower --lr, --adam-beta1 and --max-staleness\n");
+  }
+  if (*options.compress == Compression::top_k && options.optimizer->starts_with("adam") &&
+      *options.adam_beta1 > 0.5) {
+    fmt::print(stderr,
+               "warning: --compress topk holds most of each gradient back, and can learn far less "
+               "with Adam's momentum; try --adam-beta1 0\n");
   }
 }
 
@@ -115,6 +124,7 @@ int train(Arguments arguments) {
     if (options.cluster.wanted()) cluster = std::make_shared<Cluster>(machines);
   });
   note_caveats(options);
+  warn_of_late_gradients(options);
   if (inputs.validation && *options.valid_beam > 0) {
     const auto& [sources, references] = inputs.validation->text;
     options.valid_scoring.check_against(references.lines);

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from conftest import events, lockstep, training
 from safetensors.numpy import load_file
 
@@ -43,3 +44,17 @@ def test_async_keeps_to_its_bound(corpus, tmp_path):
     messages = train(corpus, tmp_path, "--sync async --max-staleness 0")[0]
     assert "can end in other weights" in messages
     assert [event["staleness"] for event in events(tmp_path, "update")] == [0, 0, 0]
+    assert "warning" not in messages
+    messages = train(corpus, tmp_path, "--sync async --max-staleness 1 --max-updates 4")[0]
+    assert "warning: --sync async does not correct for stale updates" in messages
+
+
+def test_topk_sends_its_share_and_saves_the_rest(corpus, tmp_path):
+    messages, checkpoint, sections = train(corpus, tmp_path, "--compress topk --topk-ratio 0.05")
+    assert "try --adam-beta1 0" in messages
+    assert sections["options"]["compression.ratio"] == "0.05"
+    elements = sum(each.size for each in load_file(checkpoint / "model.safetensors").values())
+    # Each of two replicas gets a value and a place for each element that the other has chosen.
+    for event in events(tmp_path, "update"):
+        assert event["exchanged_bytes"] == pytest.approx(2 * 8 * 0.05 * elements, rel=0.05)
+    assert load_file(checkpoint / "replica-1.safetensors")["sync/embedding.error"].any()
