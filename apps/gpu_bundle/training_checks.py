@@ -89,7 +89,7 @@ class Training:
         return self.same_as_undisturbed("two")
 
     def two_machines(self) -> str:
-        """Each has two replicas, and those of the first add up their batches before they send them."""
+        """Each has two replicas, and those of the first add up their batches before they send."""
         secret = self.folder / "secret"
         secret.write_text(secrets.token_hex(32))
         with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -132,6 +132,9 @@ class Agent {
     Visit visit(options_, *invitation);
     const Link::Ending ending = visit.run();
     if (ending.farewell && ending.text.empty()) return true;
+    if (ending.farewell && ending.text == agent::run_failed) {
+      throw Error(fmt::format("the run at {} has failed; the coordinator's log says why", address));
+    }
     if (ending.farewell) {
       throw UsageError(
           fmt::format("the coordinator at {} has refused this machine: {}", address, ending.text));

@@ -33,7 +33,7 @@ struct AgentOptions {
 
 /// Runs workers on this machine for a hub, and returns when that dismisses it. If the connection is
 /// lost, it ends them and joins again. Throws `UsageError` if it is refused, and `Error` if the hub
-/// is gone or cannot be reached. A `WaitHook` can end it.
+/// reports a failure, is gone or cannot be reached. A `WaitHook` can end it.
 void serve_as_agent(const AgentOptions& options);
 
 }  // namespace lockstep::futures

@@ -28,6 +28,10 @@ struct Welcome {
   std::int64_t silence_limit_ms = 0;
 };
 
+/// The hub's farewell is empty after a run that went well, this after one that failed, and
+/// otherwise the reason for a refusal.
+inline constexpr std::string_view run_failed = "the run has failed";
+
 /// The calls below go over this stream of the link. Each worker has another, which is never used
 /// again, so nothing from an earlier pool can reach a later one.
 inline constexpr std::uint32_t control_stream = 0;

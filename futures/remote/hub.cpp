@@ -61,7 +61,7 @@ class Hub::Impl {
       acceptor_.close();
       close_guests(/*members_too=*/false);
     });
-    for (const auto& machine : machines()) machine->dismiss({});
+    for (const auto& machine : machines()) machine->dismiss(farewell);
     const auto deadline = std::chrono::steady_clock::now() + 2s;
     for (bool open = true; open && std::chrono::steady_clock::now() < deadline;) {
       std::this_thread::sleep_for(1ms);
@@ -80,6 +80,7 @@ class Hub::Impl {
   void sleep() { thread_->sleep(10ms); }
 
   std::uint16_t port = 0;
+  std::string farewell;
   std::atomic<std::int64_t> arrivals = 0;
 
  private:
@@ -111,9 +112,16 @@ class Hub::Impl {
         Link::Events{[this, guest](ByteView greeting) { admit(guest, greeting); },
                      [this, guest](const Link::Ending& ending) {
                        if (guest->machine) guest->machine->note_gone(ending.text);
+                       if (Tls::is_wrong_secret(ending.error)) note_wrong_secret();
                        guests_.erase(guest);
                      }});
     guest->link->start();
+  }
+
+  /// Only once, so that no stranger can fill the log.
+  void note_wrong_secret() {
+    if (std::exchange(has_noted_wrong_secret_, true)) return;
+    log("a machine was refused: it has another secret");
   }
 
   void admit(Place guest, ByteView greeting) {
@@ -164,6 +172,7 @@ class Hub::Impl {
   tcp::acceptor acceptor_{thread_->io()};
   asio::steady_timer pause_{thread_->io()};
   std::list<Guest> guests_;  ///< For the thread alone.
+  bool has_noted_wrong_secret_ = false;
   std::atomic<bool> quiet_ = false;
   std::mutex mutex_;
   std::vector<std::shared_ptr<LinkedMachine>> members_;
@@ -178,6 +187,8 @@ std::uint16_t Hub::port() const { return impl_->port; }
 std::vector<std::shared_ptr<RemoteMachine>> Hub::machines() const { return impl_->machines(); }
 
 std::int64_t Hub::arrivals() const { return impl_->arrivals; }
+
+void Hub::note_failure() { impl_->farewell = agent::run_failed; }
 
 bool Hub::wait_for(std::size_t count, std::chrono::steady_clock::time_point deadline) {
   while (machines().size() < count) {

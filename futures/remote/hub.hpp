@@ -42,6 +42,9 @@ class Hub {
   /// Returns whether so many are present by the deadline. A `WaitHook` can end it.
   bool wait_for(std::size_t count, std::chrono::steady_clock::time_point deadline);
 
+  /// The agents will hear of it when they are dismissed.
+  void note_failure();
+
  private:
   class Impl;
   std::unique_ptr<Impl> impl_;

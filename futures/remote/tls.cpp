@@ -51,7 +51,7 @@ unsigned Tls::copy_key(const SSL* connection, unsigned char* key, unsigned room)
 bool Tls::is_wrong_secret(const boost::system::error_code& error) {
   const int reason = ERR_GET_REASON(error.value());
   return error.category() == boost::asio::error::get_ssl_category() &&
-         (reason == SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER ||
+         (reason == SSL_R_BINDER_DOES_NOT_VERIFY || reason == SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER ||
           reason == SSL_R_TLSV1_ALERT_DECRYPT_ERROR);
 }
 

@@ -21,7 +21,7 @@ class Tls {
   boost::asio::ssl::context& context() { return context_; }
   [[nodiscard]] Role role() const { return role_; }
 
-  /// Whether a client's handshake that ended so was turned down for its secret.
+  /// Whether a handshake ended so because the two secrets differ.
   static bool is_wrong_secret(const boost::system::error_code& error);
 
  private:

@@ -48,8 +48,9 @@ struct ClusterOptions {
   std::function<void(const std::string& line)> log{};
 };
 
-/// Listens for the other machines, and dismisses them when it is destroyed. A new `Coordinator`
-/// takes the machines over, and an earlier one loses its replicas there.
+/// Listens for the other machines, and releases them when it is destroyed. If an exception destroys
+/// it, they learn that the run has failed. A new `Coordinator` takes the machines over, and an
+/// earlier one loses its replicas there.
 class Cluster {
  public:
   /// It does not wait for them. Throws `UsageError` for bad options, or if it cannot listen.
@@ -73,7 +74,7 @@ class Cluster {
 /// `threads`, `cpu_isa` and the options of the worker program count.
 ///
 /// Throws `UsageError` for bad options, a wrong secret, another build or other arithmetic, and
-/// `Error` if the coordinator has died or cannot be reached.
+/// `Error` if the run has failed, or the coordinator has died or cannot be reached.
 void join_cluster(const ClusterOptions& cluster, const CoordinatorOptions& machine = {});
 
 }  // namespace lockstep

@@ -26,7 +26,7 @@ def join(
 
     Raises:
         UsageError: The secret is wrong, or the coordinator has refused this machine.
-        Error: The coordinator has died, or cannot be reached.
+        Error: The run has failed, or the coordinator has died or cannot be reached.
     """
     cluster = _core.Cluster(address, secret_file, join_timeout=join_timeout)
     machine = {"devices": devices, "replicas": replicas, "threads": threads}

@@ -139,8 +139,15 @@ Roster Launcher::call_roll() {
   };
   while (true) {
     known_arrivals_ = cluster.hub.arrivals();
-    Roster roster = plan_for(cluster.await_machines());
-    if (std::ranges::all_of(std::span(roster.nodes).subspan(1), answers)) return roster;
+    const Machines others = cluster.await_machines();
+    Roster roster = plan_for(others);
+    if (!std::ranges::all_of(std::span(roster.nodes).subspan(1), answers)) continue;
+    if (const std::size_t spares = others.size() + 1 - roster.nodes.size(); spares > 0) {
+      cluster.log(
+          fmt::format("an update has work for only {} of the {} machines; the rest are spares",
+                      roster.nodes.size(), roster.nodes.size() + spares));
+    }
+    return roster;
   }
 }
 

@@ -119,10 +119,11 @@ int train(Arguments arguments) {
 
   StopSignals signals;
   std::shared_ptr<Cluster> cluster;
-  // The other machines join before the vocabulary is learned, which may take longer than they wait.
-  const TrainInputs inputs = TrainInputs::load(options, Access::write, [&] {
-    if (options.cluster.wanted()) cluster = std::make_shared<Cluster>(machines);
-  });
+  // The other machines join before the text is read, which may fail or take longer than they wait.
+  const std::function<void()> listen = [&] { cluster = std::make_shared<Cluster>(machines); };
+  const TrainInputs inputs =
+      TrainInputs::load(options, Access::write, options.cluster.wanted() ? listen : nullptr);
+  options.cluster.warn_of_idle_nodes();
   note_caveats(options);
   warn_of_late_gradients(options);
   if (inputs.validation && *options.valid_beam > 0) {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <cstdlib>
 
 #include "apps/cli/flags/flags.hpp"
 #include "apps/text/printable.hpp"
@@ -36,9 +37,19 @@ struct MeetingFlags {
 
 /// Those of `lockstep train`.
 struct ClusterFlags {
-  /// Whether the run is to span machines. Only then does it open a port.
+  /// Whether the run is to span machines. Only then does it open a port. A typed `--nodes 1`
+  /// overrides a config's `listen`.
   [[nodiscard]] bool wanted() const {
+    if (nodes.typed() && *nodes == 1) return listen.typed();
     return listen.given() || (*nodes > 0 ? *nodes : launched_task().count) > 1;
+  }
+
+  /// For a batch script that lacks its `srun`.
+  void warn_of_idle_nodes() const {
+    const char* allotted = std::getenv("SLURM_JOB_NUM_NODES");
+    if (allotted == nullptr || allotted == std::string_view("1")) return;
+    if (wanted() || *nodes > 0 || launched_task().has_launcher) return;
+    fmt::print(stderr, "warning: this run uses only one of the job's nodes; put srun before it\n");
   }
 
   /// A machine counts as lost no later than a replica does, whose `timeout` is in seconds.

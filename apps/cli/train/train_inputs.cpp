@@ -48,13 +48,17 @@ std::optional<text::ParallelText> read_held_out(const TrainFlags& options) {
 
 TrainInputs TrainInputs::load(const TrainFlags& options, Access access,
                               const std::function<void()>& once_locked) {
+  std::optional<RunDirectory> run;
+  if (once_locked) {
+    run.emplace(options, access);
+    once_locked();
+  }
   TagCounts tags;
   const std::vector<text::ParallelText> corpora = read_corpora(options, tags);
   const std::optional<text::ParallelText> held_out = read_held_out(options);
 
-  RunDirectory run(options, access);
-  if (once_locked) once_locked();
-  TrainInputs inputs{std::move(run), starting_model(options, corpora, tags)};
+  if (!run) run.emplace(options, access);
+  TrainInputs inputs{std::move(*run), starting_model(options, corpora, tags)};
   const nmt::Vocabulary& vocabulary = inputs.model.vocabulary;
   const auto tokens_of = [&](const text::ParallelText& text, const std::string& name, int limit) {
     if (access == Access::read) return nmt::temporary_corpus(text, vocabulary, limit);

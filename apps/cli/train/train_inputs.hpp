@@ -21,7 +21,8 @@ struct TrainInputs {
 
   /// To write, it takes the run directory, tokenizes the text into it, and prints a summary. To
   /// read, it needs a run with a checkpoint, and does not trust that run's tokens. Throws
-  /// `UsageError` for bad input.
+  /// `UsageError` for bad input. Given `once_locked`, it takes the directory before it reads any
+  /// text, and calls that in between.
   static TrainInputs load(const TrainFlags& options, Access access,
                           const std::function<void()>& once_locked = {});
 

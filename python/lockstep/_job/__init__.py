@@ -56,7 +56,7 @@ class Job:
 
 
 class SharedJob:
-    """A pickled job in a file in memory. The replicas of a machine map one copy of its large arrays."""
+    """A pickled job in a file in memory. A machine's replicas map one copy of its large arrays."""
 
     def __init__(self, job: Job) -> None:
         if in_a_replica:

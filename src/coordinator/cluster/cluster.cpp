@@ -32,8 +32,20 @@ Cluster::Impl::Impl(ClusterOptions chosen)
 }
 
 Cluster::Impl::~Impl() {
+  if (std::uncaught_exceptions() > exceptions_at_start_) tell_of_failure();
   std::error_code ignored;
   if (options.address.empty()) std::filesystem::remove(address_file(options), ignored);
+}
+
+/// A run that fails at once gives a launcher's other tasks time to come. They would otherwise hold
+/// their machines until they give up.
+void Cluster::Impl::tell_of_failure() try {
+  hub.note_failure();
+  if (has_started || launched_task().count < 2) return;
+  const auto grace =
+      std::min<std::chrono::milliseconds>(options.join_timeout, std::chrono::seconds(10));
+  hub.wait_for(options.nodes - 1, std::chrono::steady_clock::now() + grace);
+} catch (...) {  // NOLINT(bugprone-empty-catch): a `WaitHook` has ended the wait.
 }
 
 std::string Cluster::Impl::address() const {
@@ -53,10 +65,11 @@ std::vector<std::shared_ptr<futures::RemoteMachine>> Cluster::Impl::await_machin
   }
   if (!hub.wait_for(wanted - 1, std::chrono::steady_clock::now() + options.join_timeout)) {
     if (present() < least) {
-      const bool may_be_unmeant = !has_started && present() == 1 && launched_task().count > 1;
-      throw Error(fmt::format(
-          "after {:g} s there are {} of the {} machines that the run needs{}", seconds, present(),
-          least, may_be_unmeant ? "; if each task is a run of its own, set nodes to 1" : ""));
+      const char* remedy = has_started      ? "; it can resume from its newest checkpoint"
+                           : present() == 1 ? "; to train on this one alone, set nodes to 1"
+                                            : "";
+      throw Error(fmt::format("after {:g} s there are {} of the {} machines that the run needs{}",
+                              seconds, present(), least, remedy));
     }
     log(fmt::format("starting with {} of {} machines", present(), wanted));
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <memory>
 #include <vector>
 
@@ -20,13 +21,16 @@ class Cluster::Impl {
   std::vector<std::shared_ptr<futures::RemoteMachine>> await_machines();
 
   [[nodiscard]] std::string address() const;
+  void log(const std::string& line) const;
 
   const ClusterOptions options;
   futures::Hub hub;
   bool has_started = false;  ///< Whether replicas have ever come up on it.
 
  private:
-  void log(const std::string& line) const;
+  void tell_of_failure();
+
+  int exceptions_at_start_ = std::uncaught_exceptions();
 };
 
 }  // namespace lockstep

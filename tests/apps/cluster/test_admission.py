@@ -18,7 +18,8 @@ ENDLESS = ["--max-updates", 10**9, "--max-tokens", 24, "--valid-beam", 0, "--kee
 NUISANCE = """
 import contextlib, random, socket, sys, time
 address = sys.argv[1], int(sys.argv[2])
-for junk in [b"GET / HTTP/1.1\\r\\n\\r\\n", b"\\x16\\x03\\x01\\xff\\xff", random.Random(1).randbytes(99999)]:
+noise = random.Random(1).randbytes(99999)
+for junk in [b"GET / HTTP/1.1\\r\\n\\r\\n", b"\\x16\\x03\\x01\\xff\\xff", noise]:
     with socket.create_connection(address) as each, contextlib.suppress(ConnectionError):
         each.sendall(junk)
 silent = [socket.create_connection(address) for _ in range(200)]
@@ -68,6 +69,7 @@ def test_nobody_without_the_secret_or_of_another_build_disturbs_a_run(cluster, t
     other = tmp_path / "other"
     other.write_text("another secret, just as long")
     assert "has another secret" in cluster.join(1, "--secret-file", other).ends_with(2)
+    coordinator.wait_for("was refused: it has another secret")
 
     # The digest of the source files is all that tells two builds of one version apart.
     [digest] = re.findall(r"build (\w+)", lockstep("doctor", "--devices", "cpu")[0])
@@ -99,6 +101,16 @@ def test_a_machine_that_would_compute_other_bits_is_refused(cluster, tmp_path):
     coordinator.terminate()
     coordinator.ends_with(143)
     assert {len(ranks) for ranks in pools(run)} == {1}
+
+
+def test_one_node_overrides_a_config_and_the_warning_of_idle_nodes(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_NUM_NODES", "2")
+    brief = fine_tuning(tmp_path / "run", "--max-updates", 1, "--valid-beam", 0)
+    assert "put srun before it" in lockstep(*brief)[1]
+    config = tmp_path / "cluster.yaml"
+    config.write_text("{listen: '127.0.0.1:0', nodes: 2, min-nodes: 2, join-timeout: 0}")
+    assert "set nodes to 1" in lockstep(*brief, "--config", config, code=1)[1]
+    assert not re.search("srun|cluster:", lockstep(*brief, "--config", config, "--nodes", 1)[1])
 
 
 def test_a_run_on_one_machine_opens_no_port(tmp_path):

@@ -5,8 +5,8 @@ import signal
 import pytest
 from chaos import wait_for
 from chaos_machines import run_machine_chaos
-from conftest import events, fine_tuning, lockstep, weights
-from machines import machines, pools, replicas_end, wait_for_an_update
+from conftest import command, events, fine_tuning, lockstep, weights
+from machines import Program, free_port, machines, pools, replicas_end, wait_for_an_update
 
 RECIPE = ["--batches-per-update", 3, "--max-tokens", 24, "--valid-beam", 0, "--keep-last", 1]
 # A run goes on until the test stops it.
@@ -112,6 +112,19 @@ def test_waits_only_as_long_as_it_was_told_to(cluster, tmp_path):
     messages = coordinator.ends_with(1)
     assert "starting with 2 of 3 machines" in messages
     assert "there are 1 of the 2 machines that the run needs" in messages
+
+
+def test_the_tasks_of_a_launcher_end_when_the_first_finds_a_mistake(tmp_path):
+    flags = ["--source", tmp_path / "absent", "--target", tmp_path / "absent", "--devices", "cpu"]
+    train = command(
+        "train", *flags, "--out", tmp_path / "run", "--listen", f"127.0.0.1:{free_port()}"
+    )
+    first, second = (
+        Program(["env", f"SLURM_PROCID={task}", "SLURM_STEP_NUM_TASKS=2", *train], tmp_path / task)
+        for task in "01"
+    )
+    assert "No such file" in first.ends_with(2)
+    assert "has failed; the coordinator's log says why" in second.ends_with(1)
 
 
 def test_ends_in_the_same_bits_through_random_faults(tmp_path):
