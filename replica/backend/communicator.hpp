@@ -42,7 +42,7 @@ class Communicator {
   /// With more under way, `await_gather` may wait for a later one than it needs to.
   static constexpr std::size_t max_open_gathers = 16;
 
-  explicit Communicator(const ProcessGroup& group) : group_(group) {}
+  explicit Communicator(ProcessGroup group) : group_(std::move(group)) {}
   virtual ~Communicator() = default;
 
   [[nodiscard]] const ProcessGroup& group() const { return group_; }

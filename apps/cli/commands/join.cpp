@@ -21,7 +21,7 @@ int join(Arguments arguments) {
 
   devices.check_cpu_isa();
   CoordinatorOptions machine;
-  devices.apply(machine);
+  devices.choose_devices(machine);
   join_cluster(meeting.options(addresses.front()), machine);
   fmt::print(stderr, "the run has ended\n");
   return 0;

@@ -25,7 +25,7 @@ inline Flag<std::string> encoding_flag(Flags& flags) {
 
 /// Where the replicas run.
 struct DeviceFlags {
-  void apply(CoordinatorOptions& options) const {
+  void choose_devices(CoordinatorOptions& options) const {
     options.worker_program = replica_program();
     options.devices = *devices;
     options.replicas = *replicas;
@@ -62,7 +62,7 @@ struct MachineFlags : DeviceFlags {
       : DeviceFlags{all}, default_timeout(fallback) {}
 
   void apply(CoordinatorOptions& options) const {
-    DeviceFlags::apply(options);
+    choose_devices(options);
     options.timeout = in_milliseconds(*timeout);
   }
 

@@ -15,7 +15,7 @@ std::atomic<bool> launched{false};
 
 /// Slurm sends SIGTERM twice at once, and follows it with a SIGKILL of its own.
 void on_signal(int number) {
-  const bool insists = received.exchange(number) != 0 && !(launched && number == SIGTERM);
+  const bool insists = received.exchange(number) != 0 && (number != SIGTERM || !launched);
   if (insists || !training) std::_Exit(128 + number);
 }
 

@@ -54,10 +54,8 @@ void NetworkCommunicator::send_ahead(std::span<const Transfer> transfers) {
     used_inboxes_.pop_back();
   }
   delivery.inbox.resize(std::max(delivery.inbox.size(), incoming));
-  float* next = delivery.inbox.data();
-  for (Lane::Message& message : receives) {
-    message.data = std::exchange(next, next + message.bytes / sizeof(float));
-  }
+  std::byte* next = std::as_writable_bytes(std::span(delivery.inbox)).data();
+  for (Lane::Message& message : receives) message.data = std::exchange(next, next + message.bytes);
   delivery.ticket = lane_.post(sends, receives);
 }
 

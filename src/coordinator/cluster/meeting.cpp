@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 constexpr std::size_t least_secret_bytes = 16;
 constexpr std::size_t most_secret_bytes = 64 << 10;
 
-std::optional<int> number_in(const char* variable) {
+std::optional<int> number_in_environment(const char* variable) {
   const char* value = std::getenv(variable);
   const std::string_view text = value != nullptr ? value : "";
   int number = 0;
@@ -63,7 +63,7 @@ fs::path secret_file(const ClusterOptions& options) {
   return options.secret_file.empty() ? options.directory / "cluster.secret" : options.secret_file;
 }
 
-const fs::path& once_written(const fs::path& path) {
+fs::path once_written(const fs::path& path) {
   std::error_code absent;
   if (fs::exists(path, absent)) return path;
   throw Error(fmt::format(
@@ -78,7 +78,8 @@ const fs::path& once_written(const fs::path& path) {
 LaunchedTask launched_task() {
   for (const auto& [index, count] : {std::pair("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
                                      std::pair("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")}) {
-    const LaunchedTask task{number_in(index).value_or(0), number_in(count).value_or(0), true};
+    const LaunchedTask task{number_in_environment(index).value_or(0),
+                            number_in_environment(count).value_or(0), true};
     if (task.index < task.count) return task;
   }
   return {};
