@@ -9,9 +9,10 @@ lockstep_compile_as_units(lockstep_replica)
 # Highway includes this file again for each instruction set.
 set_source_files_properties(backend/cpu/kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-# No inline function of this Gloo may stand in for that of LibTorch's.
+# No inline function of this Gloo may stand in for that of LibTorch's. UBSan's check of virtual
+# calls would need Gloo to be linked.
 set_source_files_properties(backend/network/gloo_network.cpp PROPERTIES
-  COMPILE_OPTIONS -fvisibility-inlines-hidden)
+  COMPILE_OPTIONS "-fvisibility-inlines-hidden;-fno-sanitize=vptr")
 
 if(LOCKSTEP_HAS_CUDA)
   lockstep_add_folders(lockstep_replica backend/cuda)
