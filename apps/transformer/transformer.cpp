@@ -9,21 +9,22 @@ namespace {
 
 static_assert(nmt::max_positions <= attention_mask_stride);
 
-std::span<const std::int64_t> values_of(const at::Tensor& list) {
+template <class T>
+std::span<const T> values_of(const at::Tensor& list) {
   TORCH_CHECK(list.is_cpu() && list.is_contiguous(), "a batch must be dense and on the host");
-  return {list.const_data_ptr<std::int64_t>(), static_cast<std::size_t>(list.numel())};
+  return {list.const_data_ptr<T>(), static_cast<std::size_t>(list.numel())};
 }
 
 Offsets offsets_of(const at::Tensor& lengths) {
-  const std::span values = values_of(lengths);
+  const std::span values = values_of<std::int64_t>(lengths);
   Offsets offsets(values.size() + 1);
   std::partial_sum(values.begin(), values.end(), offsets.begin() + 1);
   return offsets;
 }
 
 std::vector<int> tokens_of(const at::Tensor& list) {
-  const at::Tensor wide = list.to(at::kLong);
-  const std::span values = values_of(wide);
+  const at::Tensor tokens = list.to(at::kInt);
+  const std::span values = values_of<int>(tokens);
   return {values.begin(), values.end()};
 }
 
