@@ -12,7 +12,6 @@ import contextlib
 import json
 import os
 import secrets
-import socket
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -160,8 +159,7 @@ def coordinator_costs(args: argparse.Namespace, machines: int, replicas: int) ->
     """In seconds of processor time an update. It prints them as a row."""
     rounds = []
     for _ in range(args.rounds):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        address = f"127.0.0.1:{network.free_port()}"
         with tempfile.TemporaryDirectory() as folder:
             program = [args.lockstep.with_name("coordinator_load"), folder, address]
             commands = [

@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import os
 import shutil
+import socket
 import subprocess
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +16,11 @@ _numbers = itertools.count()
 
 def _run(*words: object) -> None:
     subprocess.run(list(map(str, words)), check=True, capture_output=True)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 class Loopback:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import secrets
 import signal
-import socket
 import subprocess
 import sys
 
@@ -13,11 +12,7 @@ from conftest import ROOT, command, events
 
 sys.path.append(str(ROOT / "apps/benchmarks"))
 import network
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+from network import free_port
 
 
 class Program(subprocess.Popen):
