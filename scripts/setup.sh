@@ -7,7 +7,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 readonly venv=.venv
 readonly torch_version=2.11.0
-readonly test_requirements=('pytest==9.*' 'pytest-xdist==3.*' 'transformers==5.*')
+readonly test_requirements=('pytest==9.*' 'pytest-xdist==3.*' 'schedulefree==1.4.*' 'transformers==5.*')
 readonly example_requirements=('datasets==5.*' 'peft==0.22.*' 'ipykernel==7.*')
 
 # Build folders that lie side by side then share their compiled files.
@@ -81,7 +81,7 @@ need_torch_wheel() {
 
 # What the tests and the benchmark compare Lockstep with.
 need_reference_tools() {
-  need_wheels references "pytest, CTranslate2, sacreBLEU, SentencePiece, TensorBoard and Transformers (130 MB)" \
+  need_wheels references "pytest, CTranslate2, sacreBLEU, schedulefree, SentencePiece, TensorBoard and Transformers (130 MB)" \
     "${test_requirements[@]}" 'ctranslate2==4.*' 'sacrebleu==2.6.*' 'sentencepiece==0.2.*' 'tensorboard==2.*'
   need_python_torch
 }

@@ -106,7 +106,8 @@ struct CoordinatorOptions {
 
 enum class Weights : std::uint8_t {
   current,
-  averaged,  ///< Their moving average, with the current buffers. It needs an `average_decay`.
+  averaged,  ///< Their moving average, with the current buffers. It needs an `average_decay`, or
+             ///< `ScheduleFreeAdamW`.
 };
 
 struct MapOptions {

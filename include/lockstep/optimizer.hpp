@@ -1,12 +1,14 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
-/// The optimizers follow the formulas and the defaults of their namesakes in `torch::optim`.
+/// The first four optimizers follow the formulas and the defaults of their namesakes in
+/// `torch::optim`.
 namespace lockstep {
 
 struct Sgd {
@@ -50,7 +52,19 @@ struct CustomOptimizer {
   std::map<std::string, double> options{};
 };
 
-using Optimizer = std::variant<Sgd, Adam, AdamW, Adagrad, CustomOptimizer>;
+/// Schedule-Free AdamW (Defazio et al., 2024), with the formulas and the defaults of its authors'
+/// package. It is meant for a constant schedule, and has its own warm-up. Gradients are taken at
+/// the current weights, but the model to validate and to keep is `Weights::averaged`.
+struct ScheduleFreeAdamW {
+  double lr = 2.5e-3;
+  double beta1 = 0.9;  ///< How far the current weights lie towards the average. Above 0.
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  std::int64_t warmup_steps = 0;
+};
+
+using Optimizer = std::variant<Sgd, Adam, AdamW, Adagrad, CustomOptimizer, ScheduleFreeAdamW>;
 
 /// Parameters that are trained in their own way. Those in no group form the group "default".
 struct ParameterGroup {

@@ -11,7 +11,7 @@ namespace {
 using namespace nb::literals;
 
 // The rules of a user's own are for C++ alone.
-using BuiltInOptimizer = std::variant<Sgd, Adam, AdamW, Adagrad>;
+using BuiltInOptimizer = std::variant<Sgd, Adam, AdamW, Adagrad, ScheduleFreeAdamW>;
 using BuiltInSync = std::variant<AllReduce, LocalSgd, Gossip, Asynchronous>;
 
 template <class Wider, class Variant>
@@ -30,20 +30,25 @@ std::optional<BuiltInOptimizer> optimizer_of(const ParameterGroup& group) {
 }
 
 template <class T>
-void bind_adam(nb::module_& module, const char* name, const char* doc) {
+void bind_adam(nb::module_& module, const char* name, const char* doc, const auto& last_field) {
   const Field betas{
       "betas", [](const T& adam) { return std::pair(adam.beta1, adam.beta2); },
       [](T& adam, std::pair<double, double> both) { std::tie(adam.beta1, adam.beta2) = both; }};
   options<T>(module, name, doc, field("lr", &T::lr), betas, field("eps", &T::eps),
-             field("weight_decay", &T::weight_decay), field("amsgrad", &T::amsgrad));
+             field("weight_decay", &T::weight_decay), last_field);
 }
 
 void bind_optimizers(nb::module_& module) {
   options<Sgd>(module, "SGD", "The update rule of `torch.optim.SGD`.", field("lr", &Sgd::lr),
                field("momentum", &Sgd::momentum), field("nesterov", &Sgd::nesterov),
                field("weight_decay", &Sgd::weight_decay));
-  bind_adam<Adam>(module, "Adam", "The update rule of `torch.optim.Adam`.");
-  bind_adam<AdamW>(module, "AdamW", "The update rule of `torch.optim.AdamW`.");
+  bind_adam<Adam>(module, "Adam", "The update rule of `torch.optim.Adam`.",
+                  field("amsgrad", &Adam::amsgrad));
+  bind_adam<AdamW>(module, "AdamW", "The update rule of `torch.optim.AdamW`.",
+                   field("amsgrad", &AdamW::amsgrad));
+  bind_adam<ScheduleFreeAdamW>(module, "ScheduleFreeAdamW",
+                               "Schedule-Free AdamW. The model to keep is the averaged one.",
+                               field("warmup_steps", &ScheduleFreeAdamW::warmup_steps));
   options<Adagrad>(module, "Adagrad", "The update rule of `torch.optim.Adagrad`.",
                    field("lr", &Adagrad::lr), field("lr_decay", &Adagrad::lr_decay),
                    field("weight_decay", &Adagrad::weight_decay),

@@ -11,6 +11,7 @@ from lockstep._coordinator import Coordinator
 from lockstep._core import (
     SGD,
     Adagrad,
+    ScheduleFreeAdamW,
     Adam,
     AdamW,
     AllReduce,
@@ -56,6 +57,7 @@ __version__ = _core.version
 __all__ = [
     "SGD",
     "Adagrad",
+    "ScheduleFreeAdamW",
     "Adam",
     "AdamW",
     "AllReduce",

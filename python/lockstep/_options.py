@@ -22,7 +22,7 @@ Weights = Literal["current", "averaged"]
 
 class SharedOptions(TypedDict, total=False):
     seed: int
-    optimizer: _core.SGD | _core.Adam | _core.AdamW | _core.Adagrad
+    optimizer: _core.SGD | _core.Adam | _core.AdamW | _core.Adagrad | _core.ScheduleFreeAdamW
     clip_norm: float
     groups: Sequence[_core.ParameterGroup]
     objectives: Mapping[str, Loss]

@@ -110,6 +110,35 @@ struct AdagradStep {
   }
 };
 
+/// `first_moment` is z, which takes Adam's steps without momentum. `third_moment` is x, the average
+/// of z. The weights lie between the two, and x is worked out from them.
+struct ScheduleFreeStep {
+  float gradient_scale;
+  float weight_decay;
+  float lr;
+  float beta1;
+  float beta2;
+  float rate2;  ///< This and the next two as in `AdamStep`.
+  float correction2;
+  float eps;
+  float share;  ///< That of the new z in the average.
+  bool first;   ///< Whether z has yet to be set.
+
+  LOCKSTEP_HOST_DEVICE void operator()(const StepMemory& at, std::size_t i) const {
+    const float gradient = at.gradient[i] * gradient_scale;
+    const float second = beta2 * at.second_moment[i] + rate2 * gradient * gradient;
+    const float y = at.weights[i];
+    const float z = first ? y : at.first_moment[i];
+    const float step = lr * (gradient / (sqrtf(second) * correction2 + eps) + weight_decay * y);
+    const float next_y = y + share * (z - y) + (beta1 * (1 - share) - 1) * step;
+    const float next_z = z - step;
+    at.weights[i] = next_y;
+    at.first_moment[i] = next_z;
+    at.second_moment[i] = second;
+    at.third_moment[i] = next_y + (1 - 1 / beta1) * (next_z - next_y);
+  }
+};
+
 /// Takes `first_moment`, the moving average, part of the way to the weights.
 struct AverageStep {
   float rate;  ///< 1 - decay.

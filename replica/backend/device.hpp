@@ -53,7 +53,7 @@ struct Blend {
 };
 
 using OptimizerStep = std::variant<SgdStep, MomentumStep, AdamStep, AmsGradStep, AdagradStep,
-                                   AverageStep, PreconditionerStep, FillStep>;
+                                   ScheduleFreeStep, AverageStep, PreconditionerStep, FillStep>;
 
 /// One half of the back-end seam: memory and the fused kernels. Work may finish after a call has
 /// returned. A kernel's arrays must begin on a multiple of 16 bytes.

@@ -90,6 +90,8 @@ void check_kernels(Device& device, const std::function<void()>& wait) {
   check("Adam", kernel_of(adam));
   check("AMSGrad", kernel_of(AmsGradStep{adam}));
   check("Adagrad", kernel_of(AdagradStep{sgd, 0.1F, 1e-10F}));
+  check("Schedule-Free", kernel_of(ScheduleFreeStep{0.3F, 0.1F, 0.1F, 0.9F, 0.999F, 0.001F, 22,
+                                                    1e-8F, 0.2F, false}));
   check("moving average", kernel_of(AverageStep{0.1F}, Encoding::fp16));
   check("preconditioner", kernel_of(PreconditionerStep{3, 0.1F}));
 }

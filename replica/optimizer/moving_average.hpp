@@ -20,6 +20,9 @@ class MovingAverage {
     blocks.step(step_, part, {.weights = weights, .first_moment = average_.get()});
   }
 
+  /// For an optimizer that keeps the average itself.
+  [[nodiscard]] float* packed() const { return average_.get(); }
+
   /// Exchanges the average with this rank's shards of the weights.
   void swap_with(float* weights) {
     workspace_.pack(spare_.get(), weights);

@@ -23,6 +23,25 @@ OptimizerStep step_of(const Adagrad& adagrad, const StepInputs& inputs) {
                      narrow(adagrad.eps)};
 }
 
+/// Each step counts in the average by the square of its share of the full rate.
+OptimizerStep step_of(const ScheduleFreeAdamW& free, const StepInputs& inputs) {
+  const auto t = static_cast<double>(inputs.step);
+  const auto warmup = static_cast<double>(std::max<std::int64_t>(free.warmup_steps, 1));
+  const double rising = std::min(t, warmup);
+  const double squares =
+      rising * (rising + 1) * (2 * rising + 1) / 6 + (t - rising) * warmup * warmup;
+  return ScheduleFreeStep{.gradient_scale = narrow(inputs.gradient_scale),
+                          .weight_decay = narrow(free.weight_decay),
+                          .lr = narrow(inputs.lr * rising / warmup),
+                          .beta1 = narrow(free.beta1),
+                          .beta2 = narrow(free.beta2),
+                          .rate2 = narrow(1 - free.beta2),
+                          .correction2 = narrow(1 / std::sqrt(1 - portable::pow(free.beta2, t))),
+                          .eps = narrow(free.eps),
+                          .share = narrow(rising * rising / squares),
+                          .first = inputs.step == 1};
+}
+
 OptimizerStep step_of(const CustomOptimizer& custom, const StepInputs& /*inputs*/) {
   throw Error("the optimizer '" + custom.rule + "' has no kernel");
 }
@@ -48,6 +67,7 @@ using Names = std::vector<std::string>;
 
 Names names_of(const Sgd& sgd) { return sgd.momentum == 0 ? Names() : Names{"momentum_buffer"}; }
 Names names_of(const Adagrad& /*adagrad*/) { return {"sum"}; }
+Names names_of(const ScheduleFreeAdamW& /*free*/) { return {"z", "exp_avg_sq"}; }
 Names names_of(const CustomOptimizer& custom) { return custom.state; }
 
 template <AnyAdam AdamOrAdamW>
@@ -60,7 +80,7 @@ Names names_of(const AdamOrAdamW& adam) {
 }  // namespace
 
 OptimizerArrays optimizer_arrays(const Grouping& grouping) {
-  OptimizerArrays arrays{.average = grouping.average_decay > 0};
+  OptimizerArrays arrays{.average = grouping.has_average()};
   for (const std::size_t index : grouping.group_of) {
     std::optional<Names>& names = arrays.names.emplace_back();
     const ResolvedGroup& group = grouping.groups[index];
@@ -78,6 +98,8 @@ OptimizerStep make_step(const Optimizer& optimizer, const StepInputs& inputs) {
 OptimizerStep make_preconditioner(const Optimizer& optimizer, std::int64_t steps) {
   if (!is_adam(optimizer) || steps < steps_to_settle) return FillStep{1};
   const OptimizerStep step = make_step(optimizer, {.step = steps});
+  if (const auto* free = std::get_if<ScheduleFreeStep>(&step))
+    return PreconditionerStep{free->correction2, free->eps};
   const auto* amsgrad = std::get_if<AmsGradStep>(&step);
   const AdamStep& constants = amsgrad != nullptr ? amsgrad->adam : std::get<AdamStep>(step);
   return PreconditionerStep{constants.correction2, constants.eps};

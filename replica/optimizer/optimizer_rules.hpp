@@ -12,10 +12,6 @@ namespace lockstep::replica {
 /// The arrays of state that the groups keep, by the names that checkpoints give them.
 OptimizerArrays optimizer_arrays(const Grouping& grouping);
 
-inline bool is_adam(const Optimizer& optimizer) {
-  return std::holds_alternative<Adam>(optimizer) || std::holds_alternative<AdamW>(optimizer);
-}
-
 struct StepInputs {
   double lr = 0;
   double gradient_scale = 1;

@@ -21,7 +21,7 @@ ShardedOptimizer::ShardedOptimizer(const Workspace& workspace, Grouping grouping
       steps_(workspace.layout.parameters.size()) {
   const std::size_t count = optimizer_arrays(grouping_).moments;
   while (moments_.size() < count) moments_.push_back(workspace.allocate_packed());
-  if (grouping_.average_decay > 0) average_.emplace(workspace, grouping_.average_decay);
+  if (grouping_.has_average()) average_.emplace(workspace, grouping_.average_decay);
 }
 
 std::vector<bool> ShardedOptimizer::with_rate(const LearningRates& lrs) const {
@@ -55,13 +55,15 @@ void ShardedOptimizer::step(const PendingGradient& gradient, const LearningRates
                             double denominator, float* weights, RoundedCopy rounded) {
   for (const Launch& launch : advance(gradient, lrs, denominator)) {
     const Optimizer& optimizer = grouping_.groups[launch.group].optimizer;
+    const bool averages_itself = average_ && is_schedule_free(optimizer);
     if (const auto* custom = std::get_if<CustomOptimizer>(&optimizer)) {
       step_custom(launch, *custom, gradient.values, weights, rounded);
     } else {
+      float* third = averages_itself ? average_->packed() : moment(2);
       blocks_.step(make_step(optimizer, launch.inputs), launch.blocks,
-                   {weights, gradient.values, moment(0), moment(1), moment(2)}, rounded);
+                   {weights, gradient.values, moment(0), moment(1), third}, rounded);
     }
-    if (average_) average_->follow(weights, blocks_, launch.blocks);
+    if (average_ && !averages_itself) average_->follow(weights, blocks_, launch.blocks);
   }
 }
 

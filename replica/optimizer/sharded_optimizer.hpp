@@ -41,7 +41,7 @@ class ShardedOptimizer {
   void write_preconditioner(float* scales) const;
   [[nodiscard]] bool preconditions() const;
 
-  /// Null unless there is a decay.
+  /// Null unless `Grouping::has_average`.
   [[nodiscard]] MovingAverage* average() { return average_ ? &*average_ : nullptr; }
 
   void save(const SnapshotView& snapshot) const;

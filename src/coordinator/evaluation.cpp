@@ -10,7 +10,7 @@ namespace lockstep {
 namespace {
 
 bool wants_average(Weights weights, const CoordinatorOptions& options) {
-  require(weights == Weights::current || options.average_decay > 0,
+  require(weights == Weights::current || ParameterGroups(options).has_average(),
           "there are no averaged weights without an average_decay");
   return weights == Weights::averaged;
 }

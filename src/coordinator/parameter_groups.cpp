@@ -41,6 +41,12 @@ void check(const Adagrad& adagrad) {
   require_eps(adagrad.eps);
 }
 
+void check(const ScheduleFreeAdamW& free) {
+  check(AdamW{free.lr, free.beta1, free.beta2, free.eps, free.weight_decay});
+  require(free.beta1 > 0, "Schedule-Free AdamW needs a beta1 above 0");
+  require_at_least("warmup_steps", free.warmup_steps, 0);
+}
+
 void check(const CustomOptimizer& custom) {
   std::set<std::string> taken{"step", "average"};
   for (const std::string& name : custom.state) {
@@ -74,6 +80,12 @@ Properties fields_of(const Adagrad& adagrad) {
   return fields_of(
       "adagrad", {"lr", "lr_decay", "weight_decay", "initial_accumulator_value", "eps"}, adagrad.lr,
       adagrad.lr_decay, adagrad.weight_decay, adagrad.initial_accumulator_value, adagrad.eps);
+}
+
+Properties fields_of(const ScheduleFreeAdamW& free) {
+  return fields_of("schedule_free_adamw",
+                   {"lr", "beta1", "beta2", "eps", "weight_decay", "warmup_steps"}, free.lr,
+                   free.beta1, free.beta2, free.eps, free.weight_decay, free.warmup_steps);
 }
 
 Properties fields_of(const CustomOptimizer& custom) {
@@ -115,6 +127,12 @@ ParameterGroups::ParameterGroups(const CoordinatorOptions& options)
     require_at_least("the learning rate", lr_of(added.optimizer), 0);
     std::visit([](const auto& optimizer) { check(optimizer); }, added.optimizer);
   }
+  require(std::holds_alternative<AllReduce>(options.sync) || !is_schedule_free(),
+          "Schedule-Free AdamW needs the default sync strategy, since no other mixes its state");
+}
+
+bool ParameterGroups::is_schedule_free() const {
+  return replica::Grouping{resolved_, {}, 0}.has_average();
 }
 
 replica::Grouping ParameterGroups::assign(const rpc::ModelOutline& outline) const {

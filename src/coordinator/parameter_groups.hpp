@@ -20,7 +20,11 @@ class ParameterGroups {
   /// Each group's options, for a checkpoint.
   [[nodiscard]] Properties fields() const;
 
+  /// Whether there are `Weights::averaged`.
+  [[nodiscard]] bool has_average() const { return average_decay_ > 0 || is_schedule_free(); }
+
  private:
+  [[nodiscard]] bool is_schedule_free() const;
   [[nodiscard]] std::size_t index_of(const std::string& name) const;
 
   std::vector<ParameterGroup> named_;

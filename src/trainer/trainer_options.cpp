@@ -31,8 +31,9 @@ void check_validation(const TrainerOptions& options, const CoordinatorOptions& c
   require_at_least("min_delta", options.monitor.min_delta, 0);
   require_at_least("valid_interval_updates", options.valid_interval_updates, 0);
   require_at_least("valid_interval_epochs", options.valid_interval_epochs, 0);
-  require(options.validated_weights == Weights::current || coordinator.average_decay > 0,
-          "validating the averaged weights needs an average_decay");
+  require(
+      options.validated_weights == Weights::current || ParameterGroups(coordinator).has_average(),
+      "validating the averaged weights needs an average_decay");
   require(
       options.patience == 0 || options.valid_interval_updates + options.valid_interval_epochs > 0,
       "patience needs an interval to validate at");
@@ -62,8 +63,7 @@ void settle_scaling(TrainerOptions& options, const CoordinatorOptions& coordinat
           options.batches_per_update, most_batches_to_choose, most);
   require_at_least("choice_interval", interval, 1);
   require(rule.name.empty() == !rule.factor, "a scaling rule needs both a name and a factor");
-  const bool adam = std::holds_alternative<Adam>(coordinator.optimizer) ||
-                    std::holds_alternative<AdamW>(coordinator.optimizer);
+  const bool adam = replica::is_adam(coordinator.optimizer);
   if (!rule.factor) rule = adam ? lr_scaling::adamscale() : lr_scaling::adascale();
 }
 

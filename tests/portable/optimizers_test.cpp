@@ -47,6 +47,8 @@ TEST(Optimizers, GiveTheRecordedBits) {
     EXPECT_EQ(bits_after_120_updates(Adam{.weight_decay = 0.01}), 0x726a5a24c28b4c05U);
     EXPECT_EQ(bits_after_120_updates(AdamW{.amsgrad = true}), 0xca509f9203bae4bbU);
     EXPECT_EQ(bits_after_120_updates(Adagrad{.lr_decay = 0.01}), 0x827fa77f01e03361U);
+    EXPECT_EQ(bits_after_120_updates(ScheduleFreeAdamW{.weight_decay = 0.01, .warmup_steps = 20}),
+              0x5c66ac8195341941U);
   });
 }
 

@@ -84,6 +84,16 @@ def experiment(**changes):
     return usual | changes
 
 
+def plain():
+    return nn.Sequential(nn.Flatten(), nn.Linear(24, 8), nn.Tanh(), nn.Linear(8, 2))
+
+
+def plain_loss(model, batch):
+    return cross_entropy(model(batch["input"]), batch["label"], reduction="sum"), len(
+        batch["label"]
+    )
+
+
 def batches(update, count=3):
     generator = torch.Generator().manual_seed(update)
     inputs = torch.randn(count * 4, 3, 8, generator=generator)

@@ -12,6 +12,7 @@ import time
 
 import numpy
 import pytest
+import schedulefree
 import tasks
 import torch
 from tasks import batches
@@ -31,6 +32,29 @@ def pool():
     reducers = {"accuracy": lambda values, weights: len(values) + sum(weights)}
     with start(2, reducers=reducers) as coordinator:
         yield coordinator
+
+
+def test_schedule_free_adamw_has_the_two_points_of_its_authors_package():
+    options = dict(lr=0.02, betas=(0.8, 0.95), weight_decay=0.1, warmup_steps=4)
+    loss = tasks.plain_loss
+    optimizer = lockstep.ScheduleFreeAdamW(**options)
+    with lockstep.Coordinator(
+        tasks.plain, loss, replicas=2, devices="cpu", optimizer=optimizer
+    ) as coordinator:
+        model = coordinator.model()
+        theirs = schedulefree.AdamWScheduleFree(model.parameters(), **options)
+        theirs.train()
+        for update in range(12):
+            coordinator.forward(batches(update))
+            coordinator.update()
+            theirs.zero_grad()
+            (sum(loss(model, batch)[0] for batch in batches(update)) / 12).backward()
+            theirs.step()
+        torch.testing.assert_close(coordinator.state_dict(), model.state_dict())
+        theirs.eval()
+        torch.testing.assert_close(coordinator.state_dict("averaged"), model.state_dict())
+    with pytest.raises(lockstep.UsageError, match="default sync strategy"):
+        start(2, optimizer=optimizer, sync=lockstep.LocalSGD())
 
 
 def test_waiting_awaiting_and_restarting_give_the_same_bits(pool, tmp_path):

@@ -157,6 +157,7 @@ template cudaError_t launch_step(const MomentumStep&, const StepWork&, cudaStrea
 template cudaError_t launch_step(const AdamStep&, const StepWork&, cudaStream_t);
 template cudaError_t launch_step(const AmsGradStep&, const StepWork&, cudaStream_t);
 template cudaError_t launch_step(const AdagradStep&, const StepWork&, cudaStream_t);
+template cudaError_t launch_step(const ScheduleFreeStep&, const StepWork&, cudaStream_t);
 template cudaError_t launch_step(const AverageStep&, const StepWork&, cudaStream_t);
 template cudaError_t launch_step(const PreconditionerStep&, const StepWork&, cudaStream_t);
 template cudaError_t launch_step(const FillStep&, const StepWork&, cudaStream_t);
