@@ -22,6 +22,8 @@ struct ResumeReport {
   std::string platform_change{};
   /// What is wrong with each later checkpoint. Those now have names that end in ".damaged".
   std::vector<std::string> damage{};
+  /// What has changed of `TrainerOptions::may_change`, in words, or empty if nothing has.
+  std::string experiment_change{};
 };
 
 /// One `Step` of an update.

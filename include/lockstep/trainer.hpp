@@ -97,6 +97,10 @@ struct TrainerOptions {
   /// Whether the snapshot lies in `directory`, and not in memory. That saves a copy of the weights
   /// and of the optimizer's state, but the run waits while a snapshot or a checkpoint is written.
   bool snapshots_on_disk = false;
+  /// The fields of the experiment that a run may resume with other values of, such as
+  /// "optimizer.lr". A `*` at the end stands for any text. Later checkpoints record the change in
+  /// their section "changes", and the one that it was made at is kept for a `Verifier`.
+  std::vector<std::string> may_change{};
 };
 
 /// The whole training loop. Under the default strategy, a run that loses replicas, or is stopped

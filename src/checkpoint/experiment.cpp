@@ -105,12 +105,23 @@ Properties arithmetic_fields(const Arithmetic& arithmetic) {
           {"portable", fmt::to_string(arithmetic.portable)}};
 }
 
-std::string experiment_change(const Checkpoint& before, const Checkpoint& now) {
+std::string experiment_change(const Checkpoint& before, const Checkpoint& now,
+                              std::span<const std::string> ignored) {
+  const auto heeded = [ignored](Properties fields) {
+    for (const std::string_view pattern : ignored) {
+      std::erase_if(fields, [pattern](const auto& field) {
+        return pattern.ends_with('*')
+                   ? field.first.starts_with(pattern.substr(0, pattern.size() - 1))
+                   : field.first == pattern;
+      });
+    }
+    return fields;
+  };
   std::vector<std::string> changes;
   list_changes({{"seed", fmt::to_string(before.seed)}}, {{"seed", fmt::to_string(now.seed)}},
                changes);
   for (const char* name : {"options", "trainer", "settings"}) {
-    list_changes(section_of(before, name), section_of(now, name), changes);
+    list_changes(heeded(section_of(before, name)), heeded(section_of(now, name)), changes);
   }
   list_model_changes(section_of(before, "model"), section_of(now, "model"), changes);
   return fmt::to_string(fmt::join(changes, ", "));

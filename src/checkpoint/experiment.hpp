@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "lockstep/checkpoint.hpp"
@@ -15,8 +16,10 @@ Properties model_fields(const ModelChoice& model);
 /// For the section "platform". An arithmetic without a name has none.
 Properties arithmetic_fields(const Arithmetic& arithmetic);
 
-/// In what must stay as it is for a run to be the same experiment.
-std::string experiment_change(const Checkpoint& before, const Checkpoint& now);
+/// In what must stay as it is for a run to be the same experiment. It passes over the fields
+/// that are `ignored`, as `TrainerOptions::may_change` names them.
+std::string experiment_change(const Checkpoint& before, const Checkpoint& now,
+                              std::span<const std::string> ignored = {});
 
 /// In what only the last bits depend on. Between portable arithmetics, the machine is not part of
 /// that.

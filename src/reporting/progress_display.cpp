@@ -84,6 +84,8 @@ class ProgressDisplay final : public Callback {
 };
 
 void ProgressDisplay::on_resume(const ResumeReport& report) {
+  if (!report.experiment_change.empty())
+    console_.line("note: after update {}, {}", report.update, report.experiment_change);
   for (const std::string& damage : report.damage) console_.line("warning: {}", damage);
   console_.line("resuming from {}", report.checkpoint.string());
   if (!report.platform_change.empty()) {

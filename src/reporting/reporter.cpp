@@ -36,6 +36,8 @@ void Reporter::operator()(const ResumeReport& report) {
   log_.write("resume", {{"update", report.update},
                         {"path", report.checkpoint.string()},
                         {"platform_change", report.platform_change}});
+  if (!report.experiment_change.empty())
+    log_.write("change", {{"update", report.update}, {"fields", report.experiment_change}});
   callbacks_.each(&Callback::on_resume, report);
 }
 

@@ -49,10 +49,22 @@ void Checkpointer::warm_start(const WarmStart& from) {
 }
 
 void Checkpointer::resume_from(CheckpointStore::Newest saved, const Checkpoint& fresh) {
-  const std::string change = experiment_change(saved.checkpoint, fresh);
-  require(change.empty(),
+  const std::string refused = experiment_change(saved.checkpoint, fresh, run_.options.may_change);
+  require(refused.empty(),
           "cannot resume from {}: {}; change it back, or train into another directory",
-          saved.path.string(), change);
+          saved.path.string(), refused);
+  const std::string change = experiment_change(saved.checkpoint, fresh);
+  TrainerState state = TrainerState::from(saved.checkpoint);
+  if (!change.empty()) {
+    state.note_change(change, run_.data);
+    require(!run_.scaled_progress, "a run that scales its batch size cannot take a change: {}",
+            change);
+    // Or its last checkpoint could be saved again, as one of the new experiment.
+    require(
+        !run_.limit_at(state.update, state.next),
+        "the run has ended at update {}, so no update would have the change: {}; make it longer",
+        state.update, change);
+  }
   const std::string unclaimed = run_.callbacks.unclaimed_in(saved.checkpoint);
   require(unclaimed.empty(),
           "cannot resume from {}: it has the state of {}, and no callback has that name()",
@@ -62,9 +74,9 @@ void Checkpointer::resume_from(CheckpointStore::Newest saved, const Checkpoint& 
   snapshot_.replace(std::move(saved.checkpoint));
   if (run_.options.snapshots_on_disk) snapshot_.leave_to(saved.path);
   Checkpoint& resumed = snapshot_.fields();
-  snapshot_state_ = TrainerState::from(resumed);
+  snapshot_state_ = std::move(state);
   const ResumeReport report{saved.path, snapshot_state_.update, platform_change(resumed, fresh),
-                            saved.damage};
+                            saved.damage, change};
   rewind();
   run_.batch_sizes.resume(resumed, report.update, same_platform(resumed, fresh));
   run_.report(report);
@@ -125,7 +137,7 @@ void Checkpointer::flush_snapshot() {
 }
 
 void Checkpointer::write_snapshot() {
-  store_.save(snapshot_.whole(), snapshot_state_.update, snapshot_state_.best_updates());
+  store_.save(snapshot_.whole(), snapshot_state_.update, snapshot_state_.kept_updates());
   run_.state.unsaved = snapshot_state_.unsaved = false;
   if (!run_.options.snapshots_on_disk) return;
   store_.wait();

@@ -12,6 +12,9 @@ TrainerState TrainerState::from(const Checkpoint& checkpoint) {
     state.best.emplace(number_in<double>("best", "score", score),
                        number_in<std::int64_t>("best", "update", update));
   }
+  for (const auto& [update, words] : section_of(checkpoint, "changes")) {
+    state.changes[number_in<std::int64_t>("changes", "update", update)] = words;
+  }
   return state;
 }
 
@@ -20,6 +23,8 @@ void TrainerState::save(Checkpoint& checkpoint) const {
   for (const auto& [score, at] : best) {
     checkpoint.sections["best"][std::to_string(at)] = fmt::to_string(score);
   }
+  for (const auto& [at, words] : changes)
+    checkpoint.sections["changes"][std::to_string(at)] = words;
 }
 
 bool TrainerState::note_validation(double score, double min_delta, bool scheduled) {
@@ -46,6 +51,17 @@ std::vector<std::int64_t> TrainerState::best_updates() const {
   updates.reserve(best.size());
   for (const auto& [score, at] : best) updates.push_back(at);
   return updates;
+}
+
+std::vector<std::int64_t> TrainerState::kept_updates() const {
+  std::vector<std::int64_t> updates = best_updates();
+  for (const auto& [at, words] : changes) updates.push_back(at);
+  return updates;
+}
+
+void TrainerState::note_change(std::string words, DataSource& data) {
+  changes[update] = std::move(words);
+  if (next.batch > 0 && next.batch >= data.batch_count(next.epoch)) next = {next.epoch + 1, 0};
 }
 
 }  // namespace lockstep

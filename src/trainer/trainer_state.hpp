@@ -2,11 +2,14 @@
 
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "lockstep/checkpoint.hpp"
+#include "lockstep/data.hpp"
 
 namespace lockstep {
 
@@ -33,6 +36,11 @@ struct TrainerState {
   /// Returns whether this update, with `score`, is now among the best `count`.
   bool rank_among_best(double score, std::size_t count);
   [[nodiscard]] std::vector<std::int64_t> best_updates() const;
+  /// Those whose checkpoints are never pruned: the best, and the ones before a change.
+  [[nodiscard]] std::vector<std::int64_t> kept_updates() const;
+
+  /// The data may be new, so the place in it moves on to the next epoch if this one has ended.
+  void note_change(std::string words, DataSource& data);
 
   static void fields(auto& self, auto visit) {
     visit("update", self.update);
@@ -53,6 +61,8 @@ struct TrainerState {
   std::int64_t validations_without_gain = 0;
   std::int64_t skipped_batches = 0;
   std::set<std::pair<double, std::int64_t>> best;  ///< Scores with their updates.
+  /// What the experiment was changed in on purpose, by the last update before each change.
+  std::map<std::int64_t, std::string> changes;
 
   // These two are in a snapshot, but not in a checkpoint.
   bool unsaved = false;  ///< Whether anything has changed since the last checkpoint.

@@ -17,6 +17,8 @@ void Comparison::on_start_up(Trainer& /*trainer*/, Coordinator& replicas) {
           fmt::format("cannot start from {}: {}", span_.start_path.string(), error.what()));
     }
     run_->state = TrainerState::from(*span_.start);
+    const auto changes = TrainerState::from(span_.last().fields).changes;
+    if (changes.contains(span_.from)) run_->state.note_change(changes.at(span_.from), run_->data);
     run_->load(*span_.start);
     run_->report(ResumeReport{span_.start_path, span_.from});
   }

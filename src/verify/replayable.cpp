@@ -64,7 +64,14 @@ void require_same_setting(const StoredSpan& span, const Run& replay) {
   require(span.from > 0 || now.updates.attempted == 0,
           "a replay from the seed needs a new Coordinator, and this one has made {} updates",
           now.updates.attempted);
-  if (span.start) require_same_experiment(span.start_path, *span.start, now, replay.callbacks);
+  const auto changes = TrainerState::from(span.last().fields).changes;
+  if (const auto crossed = changes.upper_bound(span.from); crossed != changes.end()) {
+    throw UsageError(fmt::format(
+        "the run was changed after update {}, so each side of that needs a replay of its own: {}",
+        crossed->first, crossed->second));
+  }
+  if (span.start && !changes.contains(span.from))
+    require_same_experiment(span.start_path, *span.start, now, replay.callbacks);
 
   // Where the start was computed does not matter. The newest come first, so that a span which
   // starts at the one that is refused will do.
