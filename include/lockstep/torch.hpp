@@ -79,6 +79,13 @@ struct Trainable {
   Arithmetic arithmetic{};
   /// See `ModelSpec::lends_gradients`. A parameter's `grad()` is then undefined between passes.
   bool lends_gradients = false;
+
+  /// A second module that the losses may use, and that nothing trains, such as a teacher. It stays
+  /// in evaluation mode, and its tensors are `ModelSpec::constants`. It shares none with `module`.
+  std::shared_ptr<::torch::nn::Module> frozen{};
+  /// If it is set, only the first replica calls it, for the values that `load_state` gives
+  /// `frozen`.
+  std::function<TensorMap()> frozen_state{};
 };
 
 /// A factory for `serve_if_replica`. `build` gets the coordinator's config. It runs with LibTorch's

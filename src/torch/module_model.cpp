@@ -7,6 +7,7 @@
 
 #include "lockstep/torch.hpp"
 #include "src/torch/bound_module.hpp"
+#include "src/torch/frozen_module.hpp"
 #include "src/torch/runtime.hpp"
 #include "src/torch/threads.hpp"
 #include "src/torch/transfers.hpp"
@@ -57,17 +58,24 @@ class ModuleModel final : public Model {
         precision_(context.precision),
         call_key_(context.initialization.child(0)),
         module_(trainable_.module, device, scalar_type(precision_)),
+        frozen_(trainable_, device),
         uploader_(device, trainable_.host_tensors) {}
 
   [[nodiscard]] ModelSpec spec() const override {
     ModelSpec all = module_.spec();
     all.lends_gradients = trainable_.lends_gradients;
+    all.constants = frozen_.spec();
     return all;
   }
 
   void initialize(const ModelMemory& host) override { module_.initialize(host); }
 
+  void initialize_constants(const std::vector<std::byte*>& device) override {
+    with_plain_errors([&] { frozen_.initialize(device); });
+  }
+
   void bind(const ModelMemory& device) override {
+    frozen_.bind(device.constants);
     module_.bind(device);
     gradient_views_.resize(module_.parameters().size());
     for (std::size_t i = 0; i < module_.parameters().size(); ++i) {
@@ -87,7 +95,8 @@ class ModuleModel final : public Model {
       used_.assign(module_.parameters().size(), false);
       for (std::size_t i = 0; i < used_.size(); ++i) point_gradient_at(i, gradients.of(i));
       await_in_pass = [&](std::span<const at::Tensor> tensors) {
-        if (!tensors.empty()) pass.await_weights(module_.last_index_of(tensors));
+        if (tensors.empty() || frozen_.holds(tensors.front())) return;
+        pass.await_weights(module_.last_index_of(tensors));
       };
       const auto after_pass = c10::make_scope_exit([this] {
         await_in_pass = nullptr;
@@ -249,6 +258,7 @@ class ModuleModel final : public Model {
   Precision precision_;
   RandomKey call_key_;
   BoundModule module_;
+  FrozenModule frozen_;
   Uploader uploader_;
   WarnOnce warn_once_;
   Gradients* gradients_ = nullptr;  ///< Those of the batch under way.
