@@ -17,7 +17,7 @@ target_link_libraries(lockstep_text
 
 # All of translation that needs no tensors.
 add_library(lockstep_nmt STATIC)
-lockstep_add_folders(lockstep_nmt nmt nmt/vocabulary)
+lockstep_add_folders(lockstep_nmt nmt nmt/data nmt/stored nmt/vocabulary)
 target_include_directories(lockstep_nmt SYSTEM
   PRIVATE "${SENTENCEPIECE_INCLUDE_DIR}" "${PROTOZERO_INCLUDE_DIR}")
 target_link_libraries(lockstep_nmt
@@ -111,7 +111,7 @@ target_link_libraries(lockstep_replica_program
 
 add_executable(lockstep_program)
 add_dependencies(lockstep_program lockstep_replica_program)
-lockstep_add_folders(lockstep_program cli cli/commands cli/train)
+lockstep_add_folders(lockstep_program cli cli/commands cli/train cli/translate)
 set_target_properties(lockstep_program PROPERTIES OUTPUT_NAME lockstep)
 target_link_libraries(lockstep_program PRIVATE
   lockstep_flags lockstep_nmt lockstep_watch nlohmann_json::nlohmann_json)

@@ -39,7 +39,7 @@ TESTS = {
     "asynchronous": ("core", "Gpu/EachStrategy.GivesTheCpusBits*/AsyncInTurn"),
 }
 SANITIZERS = ["memcheck", "racecheck"]
-TRAINING = ["main", "replicas", "killed", "frozen", "machines"]
+TRAINING = ["main", "replicas", "killed", "frozen", "machines", "student"]
 NAMES = [*TRAINING, "python", "doctor", *SANITIZERS, *TESTS, "speed"]
 
 
@@ -149,6 +149,7 @@ class Report:
 def training_checks(training: Training) -> Checks:
     checks = [training.main_job, training.two_replicas]
     checks += [training.killed_replica, training.frozen_replica, training.two_machines]
+    checks += [training.student]
     return dict(zip(TRAINING, checks, strict=True))
 
 

@@ -88,6 +88,25 @@ class Training:
         self.run("two replicas", *self.short_run("two", 2))
         return self.same_as_undisturbed("two")
 
+    def student(self) -> str:
+        """A pre-norm model with every option that has kernels of its own, and an ensemble's samples."""
+        small = "--arch tiny --max-tokens 2048 --batches-per-update 2 --max-updates 20"
+        self.run("teacher", *self.command("teacher", 1, small))
+        teacher = self.folder / "teacher/model"
+        small += " --norm pre --decoder-layers 1 --rdrop-alpha 3 --optimizer schedule_free"
+        seen = set()
+        for replicas in [1, 2]:
+            name, text = f"student-{replicas}", self.folder / f"samples-{replicas}"
+            self.run(name, *self.command(name, replicas, small), "--teacher", teacher)
+            words = ["translate", "--ensemble", teacher, self.folder / name / "model", "--sampling"]
+            words += ["--top-p", "0.9", "--max-length", "9", "--input", self.folder / "test.source"]
+            self.run(
+                f"{name} samples", self.run.lockstep, *words, *self.machine(replicas), output=text
+            )
+            seen.add((self.hash_of(name), text.read_bytes()))
+        require(len(seen) == 1, "one replica and two give other weights or other samples")
+        return f"the weights {self.hash_of(name)}, and the same samples, on one replica and on two"
+
     def two_machines(self) -> str:
         """Each has two replicas, and those of the first add up their batches before they send."""
         secret = self.folder / "secret"

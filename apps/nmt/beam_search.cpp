@@ -1,11 +1,8 @@
-#include "apps/nmt/beam_search.hpp"
-
 #include <algorithm>
 #include <functional>
 #include <map>
 
-#include "apps/nmt/model_config.hpp"
-#include "lockstep/portable.hpp"
+#include "apps/nmt/search.hpp"
 
 namespace lockstep::nmt {
 namespace {
@@ -64,21 +61,12 @@ void advance(std::size_t sentence, Search& search, std::vector<Candidate> candid
 
 }  // namespace
 
-double SearchOptions::score(double log_probability, std::size_t length) const {
-  return log_probability / portable::pow(static_cast<double>(length), length_penalty);
-}
-
 std::vector<NBest> beam_search(Decoder& decoder, std::span<const Tokens> sources, Token eos,
                                const SearchOptions& options) {
   if (sources.empty()) return {};
-  decoder.start(sources);
+  Beams beams{begin_search(decoder, sources, options), std::vector<Hypothesis>(sources.size())};
   std::vector<Search> searches;
-  Beams beams{.hypotheses = std::vector<Hypothesis>(sources.size())};
-  for (const Tokens& source : sources) {
-    beams.prefixes.push_back({.sentence = searches.size()});
-    searches.push_back(
-        {.max_length = std::min<std::size_t>(2 * source.size() + 10, max_positions)});
-  }
+  for (const Tokens& source : sources) searches.push_back({options.limit_for(source.size())});
 
   while (!beams.prefixes.empty()) {
     // One more than the beam, since one of them may be `eos`.
@@ -89,6 +77,7 @@ std::vector<NBest> beam_search(Decoder& decoder, std::span<const Tokens> sources
       std::vector<Candidate> candidates;
       for (; row < continuations.size() && beams.prefixes[row].sentence == sentence; ++row) {
         for (const auto [token, log_probability] : continuations[row]) {
+          if (token == eos && beams.hypotheses[row].tokens.size() < options.min_length) continue;
           candidates.push_back(
               {row, token, beams.hypotheses[row].log_probability + log_probability});
         }

@@ -1,5 +1,6 @@
 #include "apps/nmt/jobs.hpp"
 
+#include <algorithm>
 #include <functional>
 #include <numeric>
 #include <ranges>
@@ -40,6 +41,15 @@ std::vector<Tokens> unpack_side(const std::string& side, const TensorMap& tensor
   return sentences;
 }
 
+/// Each fits a double.
+void for_each_number(auto& job, auto visit) {
+  auto& [beam, n_best, penalty, least, most, factor, tag, samples, sampling] = job.options;
+  auto& [temperature, top_k, top_p] = sampling;
+  const auto each = [&](auto&... numbers) { (visit(numbers), ...); };
+  each(job.eos, beam, n_best, penalty, least, most, factor, tag, samples, temperature, top_k,
+       top_p);
+}
+
 }  // namespace
 
 Batch pack_pairs(std::span<const Corpus::Pair> pairs) {
@@ -51,22 +61,29 @@ Batch pack_pairs(std::span<const Corpus::Pair> pairs) {
 }
 
 Batch SearchJob::pack() const {
-  TensorMap tensors{
-      {"eos", HostTensor::of<Token>({eos})},
-      {"beam", HostTensor::of<std::int64_t>({static_cast<std::int64_t>(options.beam)})},
-      {"n_best", HostTensor::of<std::int64_t>({static_cast<std::int64_t>(options.n_best)})},
-      {"length_penalty", HostTensor::of<double>({options.length_penalty})}};
+  std::vector<double> numbers;
+  for_each_number(*this, [&](auto number) { numbers.push_back(static_cast<double>(number)); });
+  std::vector<std::int64_t> bits(keys.size());
+  std::ranges::transform(keys, bits.begin(), &RandomKey::bits);
+  TensorMap tensors{{"options", HostTensor::of(numbers)}, {"keys", HostTensor::of(bits)}};
   pack_side("source", sources, tensors);
   return to_safetensors(tensors);
 }
 
 SearchJob SearchJob::unpack(const TensorMap& tensors) {
-  const auto count = [&](const char* key) -> std::size_t {
-    return tensors.at(key).values<std::int64_t>()[0];
-  };
-  return {unpack_side("source", tensors),
-          tensors.at("eos").values<Token>()[0],
-          {count("beam"), count("n_best"), tensors.at("length_penalty").values<double>()[0]}};
+  SearchJob job{.sources = unpack_side("source", tensors), .options = {}};
+  auto next = tensors.at("options").values<double>().begin();
+  for_each_number(job,
+                  [&]<class Number>(Number& number) { number = static_cast<Number>(*next++); });
+  for (const std::int64_t bits : tensors.at("keys").values<std::int64_t>()) {
+    job.keys.push_back({static_cast<std::uint64_t>(bits)});
+  }
+  return job;
+}
+
+std::vector<NBest> SearchJob::run(Decoder& decoder) const {
+  return options.samples ? sample(decoder, sources, keys, eos, options)
+                         : beam_search(decoder, sources, eos, options);
 }
 
 TensorMap SearchJob::pack_answer(std::span<const NBest> lists) {

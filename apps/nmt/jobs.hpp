@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "apps/nmt/beam_search.hpp"
-#include "apps/nmt/corpus.hpp"
+#include "apps/nmt/data/corpus.hpp"
+#include "apps/nmt/search.hpp"
 #include "lockstep/model.hpp"
 #include "lockstep/tensor.hpp"
 
@@ -24,12 +24,15 @@ struct SearchJob {
   [[nodiscard]] Batch pack() const;
   static SearchJob unpack(const TensorMap& tensors);
 
+  [[nodiscard]] std::vector<NBest> run(Decoder& decoder) const;
+
   static TensorMap pack_answer(std::span<const NBest> lists);
   static std::vector<NBest> unpack_answer(ByteView answer);
 
   std::vector<Tokens> sources;
   Token eos = 0;
   SearchOptions options;
+  std::vector<RandomKey> keys{};  ///< For each source, if it samples.
 };
 
 }  // namespace lockstep::nmt

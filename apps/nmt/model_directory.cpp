@@ -3,13 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "apps/nmt/marian.hpp"
+#include "apps/nmt/stored/json_files.hpp"
+#include "apps/nmt/stored/tokenizer.hpp"
 #include "apps/text/limits.hpp"
-#include "apps/text/lines.hpp"
 #include "lockstep/files.hpp"
 
 namespace lockstep::nmt {
@@ -19,22 +18,17 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 
 constexpr const char* weights_file = "model.safetensors";
-constexpr std::array<std::string_view, 7> model_files{
-    weights_file, "config.json", "generation_config.json", "tokenizer_config.json", "vocab.json",
-    "source.spm", "target.spm"};
 
 using Files = std::map<std::string, ByteView>;
 
-json piece_ids(const Vocabulary& vocabulary) {
-  json ids = {{"<pad>", vocabulary.size()}};
-  for (Token token = 0; token < vocabulary.size(); ++token) {
-    ids[vocabulary.piece(token)] = token;
-  }
-  return ids;
+bool has_model_name(const fs::path& path) {
+  const std::string name = path.filename();
+  return name == weights_file || name == "config.json" || name == "generation_config.json" ||
+         stored::is_tokenizer_file(path);
 }
 
 bool is_model_file(const fs::path& path) {
-  return std::ranges::count(model_files, path.filename().string()) > 0 && fs::is_regular_file(path);
+  return has_model_name(path) && fs::is_regular_file(path);
 }
 
 bool has_contents(const fs::path& path, ByteView contents) {
@@ -64,86 +58,32 @@ void update_directory(const fs::path& directory, const Files& files) {
 void write_files(const fs::path& directory, const Blueprint& blueprint, Files files,
                  void (*write)(const fs::path&, const Files&)) {
   const auto& [config, vocabulary] = blueprint;
-  const int pad = vocabulary.size();
-  const Token eos = vocabulary.eos();
-  const json generation = {{"decoder_start_token_id", pad}, {"pad_token_id", pad},
-                           {"eos_token_id", eos},           {"forced_eos_token_id", eos},
-                           {"suppress_tokens", {pad}},      {"max_length", max_positions}};
-  const json tokenizer = {{"tokenizer_class", "MarianTokenizer"},
-                          {"model_max_length", max_positions},
-                          {"split_special_tokens", true},
-                          {"eos_token", vocabulary.piece(eos)},
-                          {"unk_token", vocabulary.piece(vocabulary.unknown())}};
-  const std::map<std::string, std::string> texts{
-      {"config.json", marian::Config{config, eos}.to_json()},
-      {"generation_config.json", generation.dump(2) + "\n"},
-      {"tokenizer_config.json", tokenizer.dump(2) + "\n"},
-      {"vocab.json", piece_ids(vocabulary).dump(0) + "\n"},
-      {"source.spm", vocabulary.serialized(Side::source)},
-      {"target.spm", vocabulary.serialized(Side::target)}};
+  auto texts = stored::tokenizer_files(vocabulary, config);
+  texts["config.json"] = stored::Config{config, vocabulary.eos()}.to_json();
+  texts["generation_config.json"] = stored::generation_config(config, vocabulary);
   for (const auto& [name, text] : texts) files[name] = bytes_of(text);
   write(directory, files);
 }
 
 Bytes weights_file_of(const Blueprint& blueprint, TensorMap weights) {
-  return to_safetensors(marian::export_weights(blueprint.config, std::move(weights)));
+  return to_safetensors(stored::export_weights(blueprint.config, std::move(weights)));
 }
 
-constexpr text::JsonLimits config_limits{.mebibytes = 4, .values = 100'000};
-constexpr text::JsonLimits vocabulary_limits{.mebibytes = 64, .values = 2'000'000};
 constexpr text::JsonLimits header_limits{.mebibytes = 4, .values = 100'000};
-constexpr std::size_t max_unnamed_rows = 100'000;
-
-json read_object(const fs::path& path, const text::JsonLimits& limits) {
-  json object = json::parse(limits.read(path), nullptr, false);
-  if (object.is_object()) return object;
-  throw UsageError(fmt::format("its {} is not a JSON object", path.filename().string()));
-}
 
 bool is_own_model_config(const fs::path& path) try {
   if (!fs::is_regular_file(path)) return false;
-  const json ours = json::parse(marian::Config::parse(config_limits.read(path)).to_json());
+  const json ours = json::parse(stored::Config::parse(stored::config_limits.read(path)).to_json());
   json merged = ours;
-  merged.update(read_object(path, config_limits));
+  merged.update(stored::read_object(path));
   return merged == ours;
 } catch (const UsageError&) {
   return false;
 }
 
-/// Those before `<pad>`, whose id is `pad`. A converted model may have rows that no piece names.
-std::vector<std::string> read_pieces(const fs::path& directory, int pad) {
-  const json ids = read_object(directory / "vocab.json", vocabulary_limits);
-  if (static_cast<std::size_t>(pad) >= ids.size() + max_unnamed_rows) {
-    throw UsageError(fmt::format("its vocab_size is {}, but its vocab.json has only {} pieces",
-                                 text::with_commas(pad + 1), text::with_commas(ids.size())));
-  }
-  std::vector<std::string> pieces(pad + 1);
-  for (const auto& [piece, id] : ids.items()) {
-    if (!id.is_number_integer() || id < 0 || id > pad || (id == pad) != (piece == "<pad>")) {
-      throw UsageError(fmt::format(
-          "its vocab.json gives '{}' the id {}, but by its vocab_size the last, for <pad>, is {}",
-          piece, id.dump(), pad));
-    }
-    pieces[id] = piece;
-  }
-  pieces.pop_back();
-  for (std::size_t id = 0; id < pieces.size(); ++id) {
-    if (pieces[id].empty()) pieces[id] = fmt::format("<unused {}>", id);
-  }
-  return pieces;
-}
-
 Blueprint blueprint_in(const fs::path& directory) {
-  const auto [config, eos] = marian::Config::parse(config_limits.read(directory / "config.json"));
-  const fs::path tokenizer = directory / "tokenizer_config.json";
-  if (fs::exists(tokenizer) && read_object(tokenizer, config_limits)["separate_vocabs"] == true) {
-    throw UsageError("its tokenizer_config.json has separate_vocabs, which is not supported");
-  }
-  for (const char* name : {"source.spm", "target.spm"}) {
-    text::require_regular_file(directory / name, vocabulary_limits.mebibytes);
-  }
-  return {config, Vocabulary::load(directory / "source.spm", directory / "target.spm",
-                                   read_pieces(directory, config.vocabulary), eos)};
+  const auto config = stored::Config::parse(stored::config_limits.read(directory / "config.json"));
+  return {config.model, stored::read_tokenizer(directory, config)};
 }
 
 /// The header comes first, so that a bad one is refused before gigabytes are read.
@@ -175,7 +115,8 @@ void refuse_other_weight_formats(const fs::path& directory) {
     if (!fs::exists(directory / other)) continue;
     throw UsageError(fmt::format(
         "it has {0} and no {1}; convert it with: python3 -c \"import sys, transformers; "
-        "transformers.MarianMTModel.from_pretrained(sys.argv[1]).save_pretrained(sys.argv[1], "
+        "transformers.AutoModelForSeq2SeqLM.from_pretrained(sys.argv[1]).save_pretrained(sys.argv["
+        "1], "
         "max_shard_size='1000GB')\" {2}",
         other, weights_file, shell_quoted(directory.string())));
   }
@@ -205,10 +146,9 @@ auto with_error_context(const fs::path& directory, Read read) try {
 }  // namespace
 
 bool holds_other_model(const fs::path& directory) {
-  const auto has = [&](std::string_view name) {
-    return fs::exists(fs::symlink_status(directory / name));
-  };
-  return std::ranges::any_of(model_files, has) && !is_own_model_config(directory / "config.json");
+  return fs::is_directory(directory) &&
+         std::any_of(fs::directory_iterator(directory), {}, has_model_name) &&
+         !is_own_model_config(directory / "config.json");
 }
 
 void require_replaceable(const fs::path& directory) {
@@ -248,11 +188,20 @@ TrainedModel read_model(const fs::path& directory) {
     TrainedModel model{blueprint_in(directory)};
     refuse_other_weight_formats(directory);
     TensorMap theirs = read_weights(directory / weights_file);
-    model.weights = marian::import_weights(model.config, std::move(theirs));
-    model.config.has_logit_bias = model.weights.contains(marian::logit_bias);
-    model.config.has_start = model.weights.contains(marian::start);
+    model.weights = stored::import_weights(model.config, std::move(theirs));
+    model.config.has_logit_bias = model.weights.contains(tensor::logit_bias);
+    model.config.has_start = model.weights.contains(tensor::start);
     return model;
   });
+}
+
+TensorMap weights_of_members(std::vector<TensorMap> members) {
+  if (members.size() == 1) return std::move(members.front());
+  TensorMap all;
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    for (auto& [name, tensor] : members[i]) all[member_name(i) + "." + name] = std::move(tensor);
+  }
+  return all;
 }
 
 }  // namespace lockstep::nmt

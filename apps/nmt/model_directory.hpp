@@ -6,7 +6,7 @@
 #include "apps/nmt/vocabulary/vocabulary.hpp"
 #include "lockstep/tensor.hpp"
 
-/// A model on disk, in the layout of Transformers' `MarianMTModel`.
+/// A model on disk, in one of the layouts of Transformers.
 namespace lockstep::nmt {
 
 /// All of a model but its weights.
@@ -41,5 +41,8 @@ void update_model(const std::filesystem::path& directory, const Blueprint& bluep
 /// Only the weights tell `has_logit_bias` and `has_start`.
 Blueprint read_blueprint(const std::filesystem::path& directory);
 TrainedModel read_model(const std::filesystem::path& directory);
+
+/// By the names that the replicas give the tensors of `Networks::members`, or of a teacher's.
+TensorMap weights_of_members(std::vector<TensorMap> members);
 
 }  // namespace lockstep::nmt

@@ -8,6 +8,7 @@
 
 #include "apps/nmt/jobs.hpp"
 #include "apps/nmt/model_config.hpp"
+#include "apps/text/lines.hpp"
 
 namespace lockstep::nmt {
 namespace {
@@ -19,6 +20,7 @@ struct Segment {
   std::size_t line = 0;
   Tokens source{};
   Tokens target{};  ///< If it is given.
+  RandomKey key{};
   NBest found{};
 };
 
@@ -47,15 +49,18 @@ std::vector<Batch> batches_of(const Segments& order, std::size_t max_tokens, std
   return batches;
 }
 
-std::vector<Segment> split(const Vocabulary& vocabulary, std::span<const std::string> lines) {
+std::vector<Segment> split(const Vocabulary& vocabulary, std::span<const std::string> lines,
+                           RandomKey key, std::size_t first_line) {
+  const std::size_t room = max_positions - vocabulary.framed(Side::source, {}).size();
   std::vector<Segment> segments;
   for (std::size_t line = 0; line < lines.size(); ++line) {
     const Tokens tokens = vocabulary.encode(Side::source, lines[line]);
-    for (std::span rest(tokens); !rest.empty();) {
-      const std::span part = rest.first(std::min<std::size_t>(rest.size(), max_positions - 1));
-      segments.push_back({line, {part.begin(), part.end()}});
-      segments.back().source.push_back(vocabulary.eos());
-      rest = rest.subspan(part.size());
+    for (std::size_t first = 0; first < tokens.size(); first += room) {
+      const std::span part =
+          std::span(tokens).subspan(first, std::min(tokens.size() - first, room));
+      segments.push_back({.line = line,
+                          .source = vocabulary.framed(Side::source, part),
+                          .key = key.child(first_line + line).child(first)});
     }
   }
   return segments;
@@ -72,33 +77,42 @@ void append(NBest& line, const NBest& part) {
 
 }  // namespace
 
-std::vector<std::vector<Translation>> Translator::translate(
-    std::span<const std::string> lines) const {
-  std::vector<Segment> segments = split(vocabulary, lines);
+std::vector<std::vector<Translation>> Translator::translate(std::span<const std::string> lines,
+                                                            std::size_t first_line) const {
+  std::vector<Segment> segments =
+      split(vocabulary, lines, random_key(seed, Purpose::evaluation), first_line);
   const Segments order = by_length(segments);
   const auto pack = [this](const Segments& part) {
     SearchJob job{.eos = vocabulary.eos(), .options = search};
-    for (const Segment* segment : part) job.sources.push_back(segment->source);
+    job.options.tag = vocabulary.tag(Side::target);
+    for (const Segment* segment : part) {
+      job.sources.push_back(segment->source);
+      job.keys.push_back(segment->key);
+    }
     return job.pack();
   };
   if (!order.empty()) {
     std::size_t next = 0;
-    for (const Bytes& answer :
-         map(SearchJob::name, batches_of(order, max_tokens, search.beam, pack))) {
+    const std::size_t rows = search.samples ? search.n_best : search.beam;
+    for (const Bytes& answer : map(SearchJob::name, batches_of(order, max_tokens, rows, pack))) {
       for (NBest& found : SearchJob::unpack_answer(answer))
         order.at(next++)->found = std::move(found);
     }
   }
 
   std::vector<NBest> whole(lines.size());
-  for (const Segment& segment : segments) append(whole[segment.line], segment.found);
+  std::vector<std::size_t> parts(lines.size());
+  for (const Segment& segment : segments) {
+    append(whole[segment.line], segment.found);
+    ++parts[segment.line];
+  }
   std::vector<std::vector<Translation>> lists;
-  for (NBest& hypotheses : whole) {
-    std::vector<Translation>& list = lists.emplace_back(hypotheses.empty() ? 1 : 0);
-    for (auto& [tokens, log_probability] : hypotheses) {
+  for (std::size_t line = 0; line < whole.size(); ++line) {
+    std::vector<Translation>& list = lists.emplace_back(whole[line].empty() ? 1 : 0);
+    for (auto& [tokens, log_probability] : whole[line]) {
       const double score = search.score(log_probability, tokens.size());
-      std::erase(tokens, vocabulary.eos());
-      list.push_back({vocabulary.decode(tokens), log_probability, score});
+      const std::size_t ends = std::erase(tokens, vocabulary.eos());
+      list.push_back({vocabulary.decode(tokens), log_probability, score, ends < parts[line]});
     }
   }
   return lists;
@@ -110,9 +124,9 @@ std::vector<Translation> Translator::score(std::span<const std::string> sources,
   std::vector<Translation> scored;
   std::vector<Segment> pairs;
   for (std::size_t i = 0; i < sources.size(); ++i) {
-    Segment& pair = pairs.emplace_back(Segment{i, vocabulary.encode(Side::source, sources[i]),
-                                               vocabulary.encode(Side::target, targets[i])});
-    for (Tokens* side : {&pair.source, &pair.target}) side->push_back(vocabulary.eos());
+    const Segment& pair =
+        pairs.emplace_back(Segment{i, vocabulary.sentence(Side::source, sources[i]),
+                                   vocabulary.sentence(Side::target, targets[i])});
     if (pair.size() > max_positions) {
       fmt::print(stderr,
                  "warning: line {} scores -inf: a side has {} tokens, over the model's {}\n",
@@ -139,9 +153,10 @@ std::vector<Translation> Translator::score(std::span<const std::string> sources,
   }
 
   auto next = log_probabilities.begin();
+  const int given = vocabulary.tag(Side::target) == no_token ? 0 : 1;  // As it is in a search.
   for (const Segment* pair : order) {
-    const double sum = std::accumulate(next, next + std::ssize(pair->target), 0.0);
-    scored[pair->line] = {targets[pair->line], sum, search.score(sum, pair->target.size())};
+    const double sum = std::accumulate(next + given, next + std::ssize(pair->target), 0.0);
+    scored[pair->line] = {targets[pair->line], sum, search.score(sum, pair->target.size() - given)};
     next += std::ssize(pair->target);
   }
   return scored;

@@ -118,6 +118,20 @@ std::u32string lowercased(std::u32string_view text) {
   return decode(units.toLower(icu::Locale::getRoot()).toUTF8String(lower));
 }
 
+std::string uppercased(const std::string& text) {
+  std::string upper;
+  return icu::UnicodeString::fromUTF8(text).toUpper(icu::Locale::getRoot()).toUTF8String(upper);
+}
+
+std::string titlecased(const std::string& text) {
+  std::string title;
+  for (const char32_t character : decode(text)) {
+    const bool begins_word = title.empty() || title.back() == ' ';
+    append(title, begins_word ? u_totitle(static_cast<UChar32>(character)) : character);
+  }
+  return title;
+}
+
 std::vector<std::u32string> split_words(std::u32string_view text) {
   std::vector<std::u32string> words;
   bool in_word = false;

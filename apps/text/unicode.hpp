@@ -25,6 +25,11 @@ void append(std::string& text, char32_t character);
 /// As Python's `str.lower` does it, with a final sigma at the end of a word.
 std::u32string lowercased(std::u32string_view text);
 
+std::string uppercased(const std::string& text);
+
+/// With a capital after each space and at the start, and all other letters as they are.
+std::string titlecased(const std::string& text);
+
 /// The pieces between runs of white space, as Python's `str.split` finds them.
 std::vector<std::u32string> split_words(std::u32string_view text);
 

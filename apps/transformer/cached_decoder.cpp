@@ -8,16 +8,16 @@ namespace {
 /// Runs the decoder on each prefix's newest token alone, and keeps the keys and values of those
 /// before. A sentence's prefixes are consecutive rows, so they attend to its source as one packed
 /// sentence of queries, and the source is never copied for the beam.
-class CachedDecoder final : public nmt::Decoder {
+class CachedModel {
  public:
-  explicit CachedDecoder(Transformer& model)
+  using Prefix = nmt::Decoder::Prefix;
+
+  CachedModel(Transformer& model, const Kernels& kernels)
       : model_(model),
         device_(model.output_layer().embedding.device()),
-        kernels_(model.kernels().for_fixed_weights()),
-        pass_(*kernels_, product_type(model.output_layer().embedding), {}, {}) {}
+        pass_(kernels, product_type(model.output_layer().embedding), {}, {}) {}
 
-  void start(std::span<const nmt::Tokens> sources) override {
-    const at::NoGradGuard no_grad;
+  void start(std::span<const nmt::Tokens> sources) {
     std::vector<int> tokens;
     sources_ = {0};
     for (const nmt::Tokens& source : sources) {
@@ -33,26 +33,8 @@ class CachedDecoder final : public nmt::Decoder {
     position_ = 0;
   }
 
-  std::vector<std::vector<Continuation>> step(std::span<const Prefix> prefixes,
-                                              std::size_t count) override {
-    const at::NoGradGuard no_grad;
-    const auto [values, tokens] =
-        kernels_->best_classes(pass_.operand(decode(prefixes)), model_.output_layer(),
-                               std::min<std::int64_t>(count, model_.config().vocabulary));
-    ++position_;
-    // The wait for the second copy covers the first.
-    const at::Tensor arriving = values.to(at::kCPU, values.scalar_type(), /*non_blocking=*/true);
-    return to_lists(arriving, tokens.cpu());
-  }
-
- private:
-  /// One layer's keys and values.
-  struct Cache {
-    at::Tensor source;
-    at::Tensor past;
-  };
-
-  Hidden decode(std::span<const Prefix> prefixes) {
+  /// What the output layer reads.
+  at::Tensor decode(std::span<const Prefix> prefixes) {
     const std::int64_t heads = model_.config().decoder.heads;
     AttentionPattern to_past{{0}, {0}, heads};
     AttentionPattern to_source{Offsets(sources_.size()), sources_, heads};
@@ -68,7 +50,7 @@ class CachedDecoder final : public nmt::Decoder {
     std::partial_sum(to_source.queries.begin(), to_source.queries.end(), to_source.queries.begin());
 
     const at::Tensor rows = torch::upload(at::tensor(parents), device_);
-    Hidden x = model_.embed(input, pass_);
+    Hidden x = model_.embed_targets(std::move(input), pass_);
     for (std::size_t i = 0; i < caches_.size(); ++i) {
       const DecoderLayer& layer = *model_.decoder()[i];
       caches_[i].past = with_room(caches_[i].past, rows);
@@ -76,8 +58,16 @@ class CachedDecoder final : public nmt::Decoder {
       x = layer.cross_attention(x, caches_[i].source, to_source, pass_);
       x = layer.feed_forward(x, pass_);
     }
-    return x;
+    ++position_;
+    return pass_.operand(x);
   }
+
+ private:
+  /// One layer's keys and values.
+  struct Cache {
+    at::Tensor source;
+    at::Tensor past;
+  };
 
   /// Each parent's keys and values, and room for those of one more token.
   static at::Tensor with_room(const at::Tensor& past, const at::Tensor& parents) {
@@ -94,8 +84,58 @@ class CachedDecoder final : public nmt::Decoder {
     return longer;
   }
 
-  static std::vector<std::vector<Continuation>> to_lists(const at::Tensor& values,
-                                                         const at::Tensor& tokens) {
+  Transformer& model_;
+  at::Device device_;
+  Pass pass_;
+  Offsets sources_;
+  std::vector<Cache> caches_;
+  int position_ = 0;
+};
+
+class CachedDecoder final : public nmt::Decoder {
+ public:
+  explicit CachedDecoder(const Ensemble& ensemble)
+      : kernels_(ensemble.kernels().for_fixed_weights()), output_(ensemble.output_layer()) {
+    for (Transformer* member : ensemble.members()) models_.emplace_back(*member, *kernels_);
+  }
+
+  void start(std::span<const nmt::Tokens> sources) override {
+    const at::NoGradGuard no_grad;
+    for (CachedModel& model : models_) model.start(sources);
+  }
+
+  std::vector<std::vector<Continuation>> step(std::span<const Prefix> prefixes,
+                                              std::size_t count) override {
+    const at::NoGradGuard no_grad;
+    return to_lists(kernels_->best_classes(
+        decode(prefixes), output_, std::min<std::int64_t>(count, output_.embedding.size(0))));
+  }
+
+  std::vector<Continuation> draw(std::span<const Prefix> prefixes, std::span<const double> uniforms,
+                                 const nmt::Sampling& sampling, nmt::Token banned) override {
+    const at::NoGradGuard no_grad;
+    const Draw how{static_cast<float>(sampling.temperature),
+                   static_cast<std::int64_t>(sampling.top_k), sampling.top_p, banned};
+    std::vector<Continuation> drawn;
+    for (const auto& one :
+         to_lists(kernels_->draw_classes(decode(prefixes), output_, how, uniforms)))
+      drawn.push_back(one.front());
+    return drawn;
+  }
+
+ private:
+  at::Tensor decode(std::span<const Prefix> prefixes) {
+    std::vector<at::Tensor> states;
+    states.reserve(models_.size());
+    for (CachedModel& model : models_) states.push_back(model.decode(prefixes));
+    return Ensemble::joined(states);
+  }
+
+  static std::vector<std::vector<Continuation>> to_lists(const BestClasses& best) {
+    // The wait for the second copy covers the first.
+    const at::Tensor values =
+        best.log_probabilities.to(at::kCPU, at::kFloat, /*non_blocking=*/true);
+    const at::Tensor tokens = best.classes.cpu();
     if (values.isnan().any().item<bool>())
       throw Error("the model gives NaN; its weights are broken");
     const auto value = values.accessor<float, 2>();
@@ -109,19 +149,15 @@ class CachedDecoder final : public nmt::Decoder {
     return lists;
   }
 
-  Transformer& model_;
-  at::Device device_;
   std::shared_ptr<const Kernels> kernels_;
-  Pass pass_;
-  Offsets sources_;
-  std::vector<Cache> caches_;
-  int position_ = 0;
+  OutputLayer output_;
+  std::vector<CachedModel> models_;
 };
 
 }  // namespace
 
-std::unique_ptr<nmt::Decoder> cached_decoder(Transformer& model) {
-  return std::make_unique<CachedDecoder>(model);
+std::unique_ptr<nmt::Decoder> cached_decoder(const Ensemble& models) {
+  return std::make_unique<CachedDecoder>(models);
 }
 
 }  // namespace lockstep::transformer

@@ -2,12 +2,12 @@
 
 #include <memory>
 
-#include "apps/nmt/beam_search.hpp"
-#include "apps/transformer/transformer.hpp"
+#include "apps/nmt/decoder.hpp"
+#include "apps/transformer/ensemble.hpp"
 
 namespace lockstep::transformer {
 
-/// The model must outlive it, and be in evaluation mode.
-std::unique_ptr<nmt::Decoder> cached_decoder(Transformer& model);
+/// The models must outlive it, and be in evaluation mode.
+std::unique_ptr<nmt::Decoder> cached_decoder(const Ensemble& models);
 
 }  // namespace lockstep::transformer

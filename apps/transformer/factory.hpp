@@ -9,7 +9,7 @@ struct Trainable;
 namespace lockstep::transformer {
 
 /// The Transformer for `serve_if_replica`, in a header without LibTorch. Its config is
-/// `ModelConfig::to_json`, its batches are those of `nmt::CorpusBatches`, and its metrics are "nll"
+/// `Networks::to_json`, its batches are those of `nmt::CorpusBatches`, and its metrics are "nll"
 /// and "sentences". It also has the calls of apps/nmt/jobs.hpp.
 ModelFactory translation_model();
 

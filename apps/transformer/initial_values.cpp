@@ -31,6 +31,23 @@ at::Tensor random_weights(at::IntArrayRef shape, ValueOf value_of) {
   return weights;
 }
 
+/// The wavelengths grow by a factor of 10,000 over `spread` / 2 columns.
+at::Tensor waves(std::int64_t positions, std::int64_t width, std::int64_t spread) {
+  const std::int64_t half = (width + 1) / 2;
+  at::Tensor table = at::empty({positions, 2 * half}, at::kFloat);
+  auto values = table.accessor<float, 2>();
+  for (std::int64_t i = 0; i < half; ++i) {
+    const double scale =
+        portable::pow(10'000, static_cast<double>(2 * i) / static_cast<double>(spread));
+    for (std::int64_t position = 0; position < positions; ++position) {
+      const double angle = static_cast<double>(position) / scale;
+      values[position][i] = static_cast<float>(portable::sin(angle));
+      values[position][half + i] = static_cast<float>(portable::cos(angle));
+    }
+  }
+  return table;
+}
+
 }  // namespace
 
 at::Tensor uniform_weights(at::IntArrayRef shape, double bound) {
@@ -51,19 +68,11 @@ at::Tensor normal_weights(at::IntArrayRef shape, double deviation) {
 }
 
 at::Tensor sinusoids(std::int64_t positions, std::int64_t width) {
-  const std::int64_t half = (width + 1) / 2;
-  at::Tensor table = at::empty({positions, 2 * half}, at::kFloat);
-  auto values = table.accessor<float, 2>();
-  for (std::int64_t i = 0; i < half; ++i) {
-    const double scale =
-        portable::pow(10'000, static_cast<double>(2 * i) / static_cast<double>(width));
-    for (std::int64_t position = 0; position < positions; ++position) {
-      const double angle = static_cast<double>(position) / scale;
-      values[position][i] = static_cast<float>(portable::sin(angle));
-      values[position][half + i] = static_cast<float>(portable::cos(angle));
-    }
-  }
-  return table;
+  return waves(positions, width, width);
+}
+
+at::Tensor m2m100_sinusoids(std::int64_t positions, std::int64_t width) {
+  return waves(positions + 2, width, width - 2).slice(0, 2).clone();
 }
 
 }  // namespace lockstep::transformer

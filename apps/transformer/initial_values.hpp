@@ -15,4 +15,8 @@ at::Tensor normal_weights(at::IntArrayRef shape, double deviation);
 /// A row for each position, in Marian's layout: all the sines, then all the cosines.
 at::Tensor sinusoids(std::int64_t positions, std::int64_t width);
 
+/// The same as M2M100 has them. Its positions count from 2, and its wavelengths reach one step
+/// further.
+at::Tensor m2m100_sinusoids(std::int64_t positions, std::int64_t width);
+
 }  // namespace lockstep::transformer

@@ -12,7 +12,8 @@
 #include "apps/transformer/kernels/kernels.hpp"
 #include "lockstep/random.hpp"
 
-/// The sublayers of a post-norm Transformer, on packed rows.
+/// The sublayers of a Transformer, on packed rows. Each ends with a norm, and the two kinds of
+/// model differ only in whether the next one's residual is what leaves that norm or what enters it.
 namespace lockstep::transformer {
 
 using ::torch::nn::Module;
@@ -65,9 +66,9 @@ class Pass {
     return kernels_.attention(input, pattern, next_mask(rates_.attention));
   }
 
-  Hidden add_and_norm(const at::Tensor& x, const Affine& out, const Hidden& residual,
+  Hidden add_and_norm(const at::Tensor& x, const Affine& out, const Hidden& input,
                       const Affine& norm) {
-    return kernels_.add_and_norm(operand(x), out, next_mask(rates_.dropout), residual.exact, norm);
+    return kernels_.add_and_norm(operand(x), out, next_mask(rates_.dropout), input, norm);
   }
 
  private:

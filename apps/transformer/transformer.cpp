@@ -1,8 +1,7 @@
 #include "apps/transformer/transformer.hpp"
 
+#include <algorithm>
 #include <numeric>
-
-#include "apps/nmt/marian.hpp"
 
 namespace lockstep::transformer {
 namespace {
@@ -46,40 +45,57 @@ InputTokens previous_tokens(const at::Tensor& target, const Offsets& offsets) {
   return input;
 }
 
+torch::Tensors doubled(torch::Tensors batch) {
+  for (auto& [name, list] : batch) list = at::cat({list, list});
+  return batch;
+}
+
 }  // namespace
+
+at::Tensor labels_of(const torch::Tensors& batch, at::Device device) {
+  return torch::upload(batch.at("target").to(at::kLong), device);
+}
 
 Transformer::Transformer(const nmt::ModelConfig& config, const Kernels* kernels)
     : config_(config),
       kernels_(kernels),
-      embedding_(register_parameter("embedding", normal_weights({config.vocabulary, config.width},
-                                                                1 / std::sqrt(config.width)))),
-      sinusoids_(sinusoids(nmt::max_positions, config.width)) {
+      embedding_(register_parameter(
+          nmt::tensor::embedding,
+          normal_weights({config.vocabulary, config.width}, 1 / std::sqrt(config.width)))),
+      sinusoids_((config.norm == nmt::Norm::pre ? m2m100_sinusoids : sinusoids)(nmt::max_positions,
+                                                                                config.width)) {
   if (config.has_logit_bias) {
-    logit_bias_ = register_buffer(nmt::marian::logit_bias, at::zeros(config.vocabulary));
+    logit_bias_ = register_buffer(nmt::tensor::logit_bias, at::zeros(config.vocabulary));
   }
-  if (config.has_start) start_ = register_buffer(nmt::marian::start, at::zeros(config.width));
+  if (config.has_start) start_ = register_buffer(nmt::tensor::start, at::zeros(config.width));
+  if (config.norm == nmt::Norm::pre) encoder_norm_ = &add<LayerNorm>("encoder_norm", config.width);
   for (int i = 0; i < config.encoder.layers; ++i) {
     encoder_.push_back(&add<EncoderLayer>("encoder_" + std::to_string(i), config));
   }
+  if (config.norm == nmt::Norm::pre) decoder_norm_ = &add<LayerNorm>("decoder_norm", config.width);
   for (int i = 0; i < config.decoder.layers; ++i) {
     decoder_.push_back(&add<DecoderLayer>("decoder_" + std::to_string(i), config));
   }
 }
 
-torch::Loss Transformer::loss(const torch::Tensors& batch, RandomKey key) {
-  const at::Tensor labels = torch::upload(batch.at("target").to(at::kLong), embedding_.device());
+torch::Loss Transformer::loss(const torch::Tensors& batch, RandomKey key,
+                              const BestClasses& teacher, double teacher_weight) {
+  const Targets targets{labels_of(batch, embedding_.device()), config_.label_smoothing,
+                        is_training() ? config_.rdrop_alpha / 2 : 0, teacher_weight, teacher};
+  const bool twice = targets.passes() == 2;
   Pass pass = start_pass(key);
-  const at::Tensor hidden = pass.operand(decode(batch, pass));
-  const Losses losses =
-      pass.kernels().output_loss(hidden, output_layer(), labels, config_.label_smoothing);
+  // The second pass is a copy within the batch, whose rows get other dropout masks.
+  at::Tensor hidden = pass.operand(decode(twice ? doubled(batch) : batch, pass));
+  if (twice) hidden = hidden.unflatten(0, {2, -1}).transpose(0, 1).contiguous().flatten(0, 1);
+  Losses losses = pass.kernels().output_loss(hidden, output_layer(), targets);
+  if (twice) losses = {losses.smoothed * 0.5, losses.nll * 0.5};
   const at::Tensor sentences = at::scalar_tensor(batch.at("target_lengths").size(0), at::kLong);
-  return {losses.smoothed, labels.size(0), {{"nll", losses.nll}, {"sentences", sentences}}};
+  return {losses.smoothed, targets.labels.size(0), {{"nll", losses.nll}, {"sentences", sentences}}};
 }
 
-at::Tensor Transformer::score(const torch::Tensors& batch) {
-  const at::Tensor labels = torch::upload(batch.at("target").to(at::kLong), embedding_.device());
+at::Tensor Transformer::states(const torch::Tensors& batch) {
   Pass pass = start_pass({});
-  return pass.kernels().score(pass.operand(decode(batch, pass)), output_layer(), labels);
+  return pass.operand(decode(batch, pass));
 }
 
 Hidden Transformer::decode(const torch::Tensors& batch, Pass& pass) {
@@ -89,7 +105,7 @@ Hidden Transformer::decode(const torch::Tensors& batch, Pass& pass) {
   const AttentionPattern to_source{targets, sources, config_.decoder.heads, false};
 
   const Hidden encoded = encode(tokens_of(batch.at("source")), sources, pass);
-  Hidden x = embed(previous_tokens(batch.at("target"), targets), pass);
+  Hidden x = embed_targets(previous_tokens(batch.at("target"), targets), pass);
   for (const DecoderLayer* layer : decoder_) {
     torch::await_weights(layer->feed_forward.last_parameter());
     x = layer->self_attention(x, to_past, pass);
@@ -113,7 +129,7 @@ const Kernels& Transformer::kernels() const {
 Hidden Transformer::encode(std::vector<int> tokens, const Offsets& offsets, Pass& pass) {
   const AttentionPattern to_all{offsets, offsets, config_.encoder.heads, false};
   torch::await_weights(embedding_);
-  Hidden x = embed({std::move(tokens), positions_in(offsets)}, pass);
+  Hidden x = embed({std::move(tokens), positions_in(offsets)}, encoder_norm_, pass);
   for (const EncoderLayer* layer : encoder_) {
     torch::await_weights(layer->feed_forward.last_parameter());
     x = layer->feed_forward(layer->self_attention(x, to_all, pass), pass);
@@ -121,10 +137,19 @@ Hidden Transformer::encode(std::vector<int> tokens, const Offsets& offsets, Pass
   return x;
 }
 
-Hidden Transformer::embed(const InputTokens& input, Pass& pass) {
+Hidden Transformer::embed_targets(InputTokens input, Pass& pass) {
+  if (config_.start_token >= 0)
+    std::ranges::replace(input.tokens, InputTokens::start, config_.start_token);
+  return embed(input, decoder_norm_, pass);
+}
+
+Hidden Transformer::embed(const InputTokens& input, const LayerNorm* norm, Pass& pass) {
   sinusoids_ = sinusoids_.to(embedding_.device());
   const double scale = config_.scale_embedding ? std::sqrt(config_.width) : 1;
-  return pass.embed({embedding_, sinusoids_, scale, start_}, input);
+  Hidden x = pass.embed({embedding_, sinusoids_, scale, start_}, input);
+  if (norm == nullptr) return x;
+  torch::await_weights(norm->bias);
+  return pass.kernels().layer_norm(x.exact, *norm);
 }
 
 }  // namespace lockstep::transformer

@@ -18,6 +18,13 @@ inline std::unique_ptr<Callback> translation_progress(std::int64_t interval) {
     if (metrics.contains("bleu")) {
       text += fmt::format(" | BLEU {:.2f} | chrF {:.2f}", metrics.at("bleu"), metrics.at("chrf"));
     }
+    for (const auto& [name, loss] : metrics) {
+      if (!name.ends_with(".loss")) continue;
+      const std::string set = name.substr(0, name.find('.'));
+      text += fmt::format(" | {}: loss {:.3f}", set, loss);
+      if (metrics.contains(set + ".bleu"))
+        text += fmt::format(", BLEU {:.2f}", metrics.at(set + ".bleu"));
+    }
     return text;
   };
   return progress_display({interval, "tokens", scores, text::abridged});

@@ -16,6 +16,8 @@ ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests/fixtures/format-1"
 PROGRAM = Path(os.environ.get("LOCKSTEP_PROGRAM", ROOT / "build/bin/lockstep"))
 
+pytest.register_assert_rewrite("peers")
+
 # Tests run side by side, and threads that spin would starve each other.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 

@@ -8,7 +8,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "apps/nmt/corpus.hpp"
+#include "apps/nmt/data/corpus.hpp"
 #include "apps/text/table.hpp"
 #include "apps/text/unicode.hpp"
 #include "futures/channel.hpp"

@@ -39,7 +39,10 @@ ORDERS = [
     ([KERNELS], ["apps/text", "apps/nmt", "apps/transformer", "apps/replica"]),
     (
         ["apps/text", "apps/nmt"],
-        ["apps/watch", "apps/cli/flags", "apps/cli/train", "apps/cli/commands", "apps/cli"],
+        [
+            *["apps/watch", "apps/cli/flags", "apps/cli/translate", "apps/cli/train"],
+            *["apps/cli/commands", "apps/cli"],
+        ],
     ),
     ([], ["apps/examples"]),
     ([], ["python/binding", "python/binding/cuda"]),

@@ -235,7 +235,7 @@ TEST_F(Kernel, CrossEntropy) {
     const std::vector<float> logits = random(1, classes, classes == 203 ? 40 : 5).values;
     const auto ours = [&] {
       std::vector<float> gradient = logits;
-      const simd::RowLoss loss = simd::cross_entropy(gradient.data(), classes, 2, 0.1F);
+      const simd::RowLoss loss = simd::cross_entropy(gradient.data(), classes, {2, 0.1F});
       return Results<float>{{loss.smoothed, loss.nll}, gradient};
     };
     const auto reference = [&]<class Real>(Real) {
@@ -245,6 +245,48 @@ TEST_F(Kernel, CrossEntropy) {
     expect_to_agree(ours, reference, 5e-7);
   }
   EXPECT_EQ(fingerprint(), 0x39951907fb08b545U);
+}
+
+TEST_F(Kernel, PairedCrossEntropyWithATeacher) {
+  for (const std::int64_t classes : {3, 8003}) {
+    const Floats logits = random(2, classes, 5);
+    const std::vector<std::int64_t> taught{1, 2};
+    const std::vector<float> logs{-0.5F, -2};
+    const auto ours = [&] {
+      const Floats rows = logits;
+      std::vector<float> room(classes);
+      const simd::RowLoss loss =
+          simd::paired_cross_entropy(rows_of(rows)[0], rows_of(rows)[1], classes,
+                                     {2, 0.1F, 0.5F, taught, logs.data()}, 2.5F, room.data());
+      return Results<float>{{loss.smoothed}, rows.values};
+    };
+    const auto reference = [&]<class Real>(Real) {
+      const Real odds = plain::exp(Real{-1.5});
+      const auto all =
+          plain::paired_cross_entropy<Real>(plain::Matrix<Real>(logits), Real{0.5} * 0.1F,
+                                            {{2, Real{0.5} * (1 - Real{0.1F})},
+                                             {1, 0.5F / (1 + odds)},
+                                             {2, 0.5F * odds / (1 + odds)}},
+                                            2.5);
+      return Results<Real>{all.losses, all.gradient};
+    };
+    expect_to_agree(ours, reference, 2e-6);
+  }
+  EXPECT_EQ(fingerprint(), 0xff5a2f122cc85f67U);
+}
+
+TEST_F(Kernel, Draws) {
+  const std::vector<float> logits = random(1, 1003, 5).values;
+  on_each_instruction_set([&] {
+    Fingerprint drawn;
+    for (const float noise : test::noise(200, {1})) {
+      const auto [place, log_probability] = simd::draw_class(logits.data(), std::ssize(logits),
+                                                             {0.7F, 500, 0.95, 7}, std::abs(noise));
+      drawn.add(place);
+      drawn.add({&log_probability, 1});
+    }
+    EXPECT_EQ(drawn.bits(), 0x8895566b03a550ffU);
+  });
 }
 
 TEST_F(Kernel, BestClassesWithTies) {

@@ -208,6 +208,41 @@ CrossEntropy<Real> cross_entropy(const std::vector<Real>& logits, std::int64_t l
   return {{total - (1 - smoothing) * logits[label] - spread, total - logits[label]}, gradient};
 }
 
+/// Of two rows, with one target: `spread` evenly over all classes, and the `peaks` on top of that.
+template <class Real>
+CrossEntropy<Real> paired_cross_entropy(const Matrix<Real>& logits, Real spread,
+                                        const std::vector<std::pair<int, Real>>& peaks,
+                                        Real consistency) {
+  const std::int64_t classes = logits.columns;
+  const Real floor = spread / static_cast<Real>(classes);
+  std::vector<Real> gap(classes);
+  for (std::int64_t i = 0; i < classes; ++i) gap[i] = logits[0][i] - logits[1][i];
+  std::array<std::vector<Real>, 2> shares;
+  std::array<Real, 2> losses{};
+  std::array<Real, 2> mean_gap{};
+  for (const int row : {0, 1}) {
+    const Softmax<Real> softmax({logits[row], logits[row] + classes});
+    Real at_peaks = 0;
+    for (const auto& [place, share] : peaks) at_peaks += share * logits[row][place];
+    losses[row] =
+        softmax.maximum + log(softmax.partition) - at_peaks - floor * row_sum(logits[row], classes);
+    mean_gap[row] = row_sum(softmax.powers.data(), classes, gap.data()) * (1 / softmax.partition);
+    for (const Real power : softmax.powers) shares[row].push_back(power * (1 / softmax.partition));
+  }
+  CrossEntropy<Real> all{{std::fma(mean_gap[0] - mean_gap[1], consistency, losses[0] + losses[1])},
+                         {}};
+  for (const int row : {0, 1}) {
+    for (std::int64_t i = 0; i < classes; ++i) {
+      const Real own = shares[row][i];
+      const Real lead = row == 0 ? gap[i] - mean_gap[0] : mean_gap[1] - gap[i];
+      all.gradient.push_back(
+          std::fma(std::fma(own, lead, own - shares[1 - row][i]), consistency, own - floor));
+    }
+    for (const auto& [place, share] : peaks) all.gradient[row * classes + place] -= share;
+  }
+  return all;
+}
+
 /// An activation is x times a gate. This is the gate's value and its slope.
 inline std::array<double, 2> gate(Activation activation, double x) {
   const double root = std::sqrt(2 / std::numbers::pi);

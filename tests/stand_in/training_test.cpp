@@ -21,9 +21,11 @@ class OnStandIn final : public Model, private Gradients {
     context.gpu.reset();
     model_ = torch::model([this](const std::string& config) {
       const auto model = std::make_shared<transformer::Transformer>(
-          nmt::ModelConfig::from_json(config), kernels_.get());
+          nmt::Networks::from_json(config).members.front(), kernels_.get());
       return torch::Trainable{.module = model,
-                              .loss = std::bind_front(&transformer::Transformer::loss, model)};
+                              .loss = [model](const torch::Tensors& batch, RandomKey key) {
+                                return model->loss(batch, key);
+                              }};
     })(context);
   }
 

@@ -120,7 +120,7 @@ void count_search(const Input& input, json& costs) {
     sources.push_back(input.pairs.at(sentence).first);
     prefixes.insert(prefixes.end(), 5, {sentence, sentence, 7});
   }
-  const auto decoder = transformer::cached_decoder(model);
+  const auto decoder = transformer::cached_decoder(transformer::Ensemble(model));
   decoder->start(sources);
   for (int round = 0; round < warm_up + rounds; ++round) {
     costs["search_step"].push_back(cost_of([&] { decoder->step(prefixes, 6); }));

@@ -70,6 +70,13 @@ nmt::TrainedModel read_member(const fs::path& path) {
                                  path.string(), blueprint.string()));
   }
   Checkpoint checkpoint = read_checkpoint(path);
+  // Schedule-Free AdamW's current weights are only where it takes its gradients.
+  if (checkpoint.sections["options"]["optimizer"] == "schedule_free_adamw") {
+    for (auto& [name, tensor] : checkpoint.model) {
+      if (auto mean = checkpoint.optimizer.extract(name + ".average"))
+        tensor = std::move(mean.mapped());
+    }
+  }
   nmt::TrainedModel model{nmt::read_blueprint(blueprint), std::move(checkpoint.model)};
   if (checkpoint.sections["settings"]["vocabulary.hash"] != model.vocabulary.fingerprint()) {
     throw UsageError(fmt::format("{} was trained with another vocabulary than that of {}",

@@ -4,8 +4,8 @@
 
 #include "apps/cli/commands/commands.hpp"
 #include "apps/cli/commands/stored.hpp"
-#include "apps/nmt/marian.hpp"
 #include "apps/nmt/model_directory.hpp"
+#include "apps/nmt/stored/layout.hpp"
 #include "apps/text/printable.hpp"
 #include "apps/watch/run_history.hpp"
 #include "lockstep/reproducibility.hpp"
@@ -36,10 +36,10 @@ Facts of_model(const fs::path& path, bool each_tensor) {
                                           model.vocabulary.serialized(nmt::Side::target)
                                       ? 1
                                       : 2;
-  const Facts config = Facts::parse(nmt::marian::Config{model.config}.to_json());
-  for (const char* key : {"d_model", "activation_function", "encoder_layers", "encoder_ffn_dim",
-                          "encoder_attention_heads", "decoder_layers", "decoder_ffn_dim",
-                          "decoder_attention_heads"}) {
+  const Facts config = Facts::parse(nmt::stored::Config{model.config}.to_json());
+  for (const char* key : {"model_type", "d_model", "activation_function", "encoder_layers",
+                          "encoder_ffn_dim", "encoder_attention_heads", "decoder_layers",
+                          "decoder_ffn_dim", "decoder_attention_heads"}) {
     facts[key] = config.at(key);
   }
   return facts;

@@ -35,9 +35,9 @@ TrainingResult run(const TrainFlags& options, const TrainInputs& inputs, StopSig
   nmt::CorpusBatches batches = inputs.batches(options);
   TrainerOptions plan = inputs.plan(options, batches);
   std::optional<nmt::CorpusBatches> validation;
-  if (inputs.validation) {
-    plan.validation = &validation.emplace(std::span(&inputs.validation->tokens, 1),
-                                          *options.max_tokens, std::nullopt);
+  if (!inputs.validation.empty()) {
+    plan.validation = &validation.emplace(std::span(&inputs.validation.front().tokens, 1),
+                                          validation_batching(options));
   }
 
   // Unasked, the replicas are timed only where that holds none of them up.
@@ -112,6 +112,7 @@ int train(Arguments arguments) {
   TrainFlags options;
   if (!options.flags.parse(arguments)) return 0;
   check_together(options);
+  shape_of(options);
   replica_program();  // If it is missing, that should show before the text is read.
   options.machine.check_cpu_isa();
   const ClusterOptions machines = options.cluster.options(*options.out, *options.machine.timeout);
@@ -126,9 +127,8 @@ int train(Arguments arguments) {
   options.cluster.warn_of_idle_nodes();
   note_caveats(options);
   warn_of_late_gradients(options);
-  if (inputs.validation && *options.valid_beam > 0) {
-    const auto& [sources, references] = inputs.validation->text;
-    options.valid_scoring.check_against(references.lines);
+  for (const TrainInputs::Validation& set : inputs.validation) {
+    if (*options.valid_beam > 0) options.valid_scoring.check_against(set.text[1].lines);
   }
 
   const auto [reason, updates, skipped_batches, best_checkpoints] =

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <charconv>
+#include <set>
 #include <sstream>
 
 #include "apps/cli/commands/commands.hpp"
@@ -113,48 +114,84 @@ int report_mismatch(const Mismatch& mismatch, std::int64_t from, bool is_first) 
   return exit_mismatch;
 }
 
+std::string span_in_words(std::int64_t from, std::int64_t to) {
+  return fmt::format("from {} to update {}",
+                     from == 0 ? "the seed" : fmt::format("update {}", from), to);
+}
+
+/// Replays a span in which the experiment stays the same, and returns the exit code.
+class SpanCheck {
+ public:
+  SpanCheck(const VerifyFlags& chosen, std::optional<std::int64_t> from,
+            std::optional<std::int64_t> to)
+      : chosen_(chosen),
+        run_(the_run(chosen)),
+        verifier_(run_, {from, to, std::bind_front(&SpanCheck::on_match, this)}) {}
+
+  /// The span's ends, and between them the updates after which `--allow-change` took effect.
+  [[nodiscard]] std::set<std::int64_t> borders() const {
+    std::set all{verifier_.from(), verifier_.to()};
+    for (const auto& [update, words] : verifier_.section("changes")) {
+      all.insert(std::clamp<std::int64_t>(std::stoll(update), verifier_.from(), verifier_.to()));
+    }
+    return all;
+  }
+
+  int run(StopSignals& signals) {
+    const std::unique_ptr<const TrainFlags> stored =
+        stored_flags(run_, verifier_.to(), chosen_.moved);
+    const TrainInputs inputs = TrainInputs::load(*stored, Access::read);
+    require_same_inputs(*stored, inputs, verifier_.section("settings"));
+    const CoordinatorOptions pool =
+        replay_pool(*stored, chosen_.machine, verifier_.section("platform"));
+    ReplayProgress& progress = progress_.emplace(*stored->log_interval);
+
+    fmt::print(stderr, "replaying {}\n", span_in_words(verifier_.from(), verifier_.to()));
+    try {
+      const std::optional<Mismatch> mismatch = retry_start_up(*stored->max_restarts, [&] {
+        return replay(verifier_, *stored, inputs, pool, {&signals, &progress});
+      });
+      return mismatch ? report_mismatch(*mismatch, verifier_.from(), matches_ == 0) : 0;
+    } catch (const Error&) {
+      if (!signals.wants_to_stop()) throw;
+      fmt::print(stderr, "stopped before update {} was verified\n", verifier_.to());
+      return StopSignals::exit_code();
+    }
+  }
+
+ private:
+  void on_match(const CheckpointReport& checkpoint) {
+    progress_.value().on_shut_down();  // It ends the bar's line.
+    fmt::print("{} matches\n", text::printable(checkpoint.path.string()));
+    std::fflush(stdout);
+    ++matches_;
+  }
+
+  const VerifyFlags& chosen_;
+  std::filesystem::path run_;
+  Verifier verifier_;
+  std::optional<ReplayProgress> progress_;
+  int matches_ = 0;
+};
+
 }  // namespace
 
 int verify(Arguments arguments) {
   VerifyFlags chosen;
   if (!chosen.flags.parse(arguments)) return 0;
-  const std::filesystem::path run = the_run(chosen);
+  the_run(chosen);
   replica_program();  // If it is missing, that should show before the text is read.
   chosen.machine.check_cpu_isa();
   StopSignals signals;
 
-  std::optional<ReplayProgress> progress;
-  int matches = 0;
-  const auto on_match = [&](const CheckpointReport& checkpoint) {
-    progress->on_shut_down();  // It ends the bar's line.
-    fmt::print("{} matches\n", text::printable(checkpoint.path.string()));
-    std::fflush(stdout);
-    ++matches;
-  };
-  Verifier verifier(run, {update_from(chosen.from), update_from(chosen.to), on_match});
-  const std::string span = fmt::format(
-      "from {} to update {}",
-      verifier.from() == 0 ? "the seed" : fmt::format("update {}", verifier.from()), verifier.to());
-
-  const std::unique_ptr<const TrainFlags> stored = stored_flags(run, chosen.moved);
-  const TrainInputs inputs = TrainInputs::load(*stored, Access::read);
-  require_same_inputs(*stored, inputs, verifier.section("settings"));
-  const CoordinatorOptions pool =
-      replay_pool(*stored, chosen.machine, verifier.section("platform"));
-  progress.emplace(*stored->log_interval);
-
-  fmt::print(stderr, "replaying {}\n", span);
-  try {
-    const std::optional<Mismatch> mismatch = retry_start_up(*stored->max_restarts, [&] {
-      return replay(verifier, *stored, inputs, pool, {&signals, &*progress});
-    });
-    if (mismatch) return report_mismatch(*mismatch, verifier.from(), matches == 0);
-  } catch (const Error&) {
-    if (!signals.wants_to_stop()) throw;
-    fmt::print(stderr, "stopped before update {} was verified\n", verifier.to());
-    return StopSignals::exit_code();
+  auto check =
+      std::make_unique<SpanCheck>(chosen, update_from(chosen.from), update_from(chosen.to));
+  const std::set<std::int64_t> borders = check->borders();
+  for (auto from = borders.begin(); std::next(from) != borders.end(); ++from) {
+    if (borders.size() > 2) check = std::make_unique<SpanCheck>(chosen, *from, *std::next(from));
+    if (const int code = check->run(signals); code != 0) return code;
   }
-  fmt::print("verified {}\n", span);
+  fmt::print("verified {}\n", span_in_words(*borders.begin(), *borders.rbegin()));
   return 0;
 }
 

@@ -13,6 +13,15 @@
 /// Flags that several commands have.
 namespace lockstep::cli {
 
+inline void refuse_if(bool wrong, const std::string& message) {
+  if (wrong) throw UsageError(message);
+}
+
+void only_with(bool used, const char* needed, const auto&... flags) {
+  (refuse_if(flags.given() && !used, fmt::format("--{} has no effect {}", flags.name(), needed)),
+   ...);
+}
+
 /// For the flags that format 1 stored at their defaults too. A new flag takes `{.recorded = true}`.
 inline FlagRules always_recorded() {
   return {.recorded_if = [] { return true; }};

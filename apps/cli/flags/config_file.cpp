@@ -8,6 +8,7 @@
 #include <cctype>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <sstream>
 #include <utility>
 
@@ -46,9 +47,19 @@ class SettingsReader final : public YAML::EventHandler {
 
   void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
                   YAML::EmitterStyle::value /*style*/) override {
-    move(mark, Place::top, Place::key);
+    if (place_ != Place::list || outer_) return move(mark, Place::top, Place::key);
+    outer_ = std::exchange(settings_, {});
+    place_ = Place::key;
   }
-  void OnMapEnd() override {}
+  void OnMapEnd() override {
+    if (!outer_) return;
+    const std::string map = to_yaml_map(std::exchange(settings_, std::move(*outer_)));
+    outer_.reset();
+    settings_.back().values.push_back(map);
+    settings_.back().has_maps = true;
+    list_anchor_ = YAML::NullAnchor;
+    place_ = Place::list;
+  }
 
   void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
                        YAML::EmitterStyle::value /*style*/) override {
@@ -134,6 +145,8 @@ class SettingsReader final : public YAML::EventHandler {
   }
 
   std::vector<Setting> settings_;
+  /// Within a map in a list, these are the config's settings, and the others are that map's.
+  std::optional<std::vector<Setting>> outer_;
   Place place_ = Place::top;
   YAML::Mark key_mark_;
   std::size_t bytes_ = 0;
@@ -155,6 +168,27 @@ void emit(YAML::Emitter& out, const std::string& value) {
   } else {
     out << YAML::Binary(reinterpret_cast<const unsigned char*>(value.data()), value.size());
   }
+}
+
+void emit(YAML::Emitter& out, const std::vector<Setting>& settings) {  // NOLINT(misc-no-recursion)
+  out << YAML::BeginMap;
+  for (const Setting& setting : settings) {
+    out << YAML::Key << setting.name << YAML::Value;
+    if (setting.has_maps && !setting.values.empty()) {
+      out << YAML::BeginSeq;
+      for (const std::string& map : setting.values) emit(out << YAML::Flow, parse_config(map, ""));
+      out << YAML::EndSeq;
+    } else if (setting.is_list) {
+      out << YAML::Flow << YAML::BeginSeq;
+      for (const std::string& value : setting.values) emit(out, value);
+      out << YAML::EndSeq;
+    } else if (setting.values.empty()) {
+      out << YAML::Null;
+    } else {
+      emit(out, setting.values.front());
+    }
+  }
+  out << YAML::EndMap;
 }
 
 }  // namespace
@@ -181,20 +215,13 @@ std::vector<Setting> parse_config(const std::string& contents, const std::string
 
 std::string to_yaml(const std::vector<Setting>& settings) {
   YAML::Emitter out;
-  out << YAML::BeginMap;
-  for (const Setting& setting : settings) {
-    out << YAML::Key << setting.name << YAML::Value;
-    if (setting.is_list) {
-      out << YAML::Flow << YAML::BeginSeq;
-      for (const std::string& value : setting.values) emit(out, value);
-      out << YAML::EndSeq;
-    } else if (setting.values.empty()) {
-      out << YAML::Null;
-    } else {
-      emit(out, setting.values.front());
-    }
-  }
-  out << YAML::EndMap << YAML::Newline;
+  emit(out, settings);
+  return (out << YAML::Newline).c_str();
+}
+
+std::string to_yaml_map(const std::vector<Setting>& settings) {
+  YAML::Emitter out;
+  emit(out << YAML::Flow, settings);
   return out.c_str();
 }
 

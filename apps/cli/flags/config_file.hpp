@@ -11,6 +11,8 @@ struct Setting {
   std::vector<std::string> values{};  ///< None if it is not set.
   bool is_list = false;
   int line = 0;
+  /// Whether its values are maps, such as "{epochs: 2}". Each is the text of a config of its own.
+  bool has_maps = false;
 };
 
 /// An underscore in a name counts as a hyphen. Throws `UsageError` with the path and the line.
@@ -21,5 +23,8 @@ std::vector<Setting> parse_config(const std::string& contents, const std::string
 
 /// Each value is read back as the same bytes, whatever they are.
 std::string to_yaml(const std::vector<Setting>& settings);
+
+/// The same on one line, in braces.
+std::string to_yaml_map(const std::vector<Setting>& settings);
 
 }  // namespace lockstep::cli

@@ -97,6 +97,10 @@ Bounds Bounds::fraction() {
   return {[](double value) { return value >= 0 && value < 1; }, "of at least 0 and below 1"};
 }
 
+Bounds Bounds::share() {
+  return {[](double value) { return value > 0 && value <= 1; }, "above 0 and up to 1"};
+}
+
 Flags::Flags(const std::string& command, const std::string& description, const std::string& usage)
     : options_(std::make_unique<cxxopts::Options>("lockstep " + command, description + "\n")) {
   options_->custom_help(usage).set_width(100);
@@ -154,8 +158,9 @@ template Flag<std::int64_t> Flags::number(Text, std::int64_t, const Bounds&, Tex
 template Flag<std::uint64_t> Flags::number(Text, std::uint64_t, const Bounds&, Text, FlagRules);
 template Flag<double> Flags::number(Text, double, const Bounds&, Text, FlagRules);
 
-Flag<Words> Flags::files(const std::string& name, const std::string& help, FlagRules rules) {
-  declare({name, "FILE...", {}, std::move(rules)}, help);
+Flag<Words> Flags::paths(const std::string& name, const std::string& placeholder,
+                         const std::string& help, FlagRules rules) {
+  declare({name, placeholder, {}, std::move(rules)}, help);
   return bind<Words>({}, [name](const std::string& given, Words& values) {
     return values.emplace_back(checked_text(name, given));
   });
@@ -276,7 +281,7 @@ Words Flags::with_a_flag_for_each_value(Arguments arguments) {
   return words;
 }
 
-void Flags::apply(const Setting& setting) try {
+FlagState& Flags::claim(const Setting& setting) {
   FlagState* flag = find(setting.name);
   if (flag == nullptr) {
     throw misuse(
@@ -286,7 +291,35 @@ void Flags::apply(const Setting& setting) try {
   if (setting.is_list && !flag->is_list()) {
     throw UsageError(setting.name + " takes one value, not a list");
   }
+  if (setting.has_maps && flag->placeholder != "MAP...") {
+    throw UsageError(setting.name + " needs a value, or a list of values");
+  }
   if (std::exchange(flag->in_config, true)) throw UsageError(setting.name + " is set twice");
+  return *flag;
+}
+
+std::string Flags::parse_record(const std::string& owner, const std::string& map,
+                                std::size_t number) try {
+  constexpr std::size_t most_records = 100;
+  if (number > most_records) throw UsageError(fmt::format("the limit is {}", most_records));
+  if (!map.starts_with('{')) throw misuse(fmt::format("'{}' is no map in braces", map));
+  for (const Setting& setting : parse_config(map, map)) {
+    FlagState& flag = claim(setting);
+    for (const std::string& value : setting.values) set(flag, value);
+  }
+  std::vector<Setting> given = settings();
+  std::erase_if(given,
+                [this](const Setting& each) { return each.values == find(each.name)->fallback; });
+  return to_yaml_map(given);
+} catch (const UsageError& error) {
+  // A key has no hyphens before it.
+  const std::string_view words = error.what();
+  throw UsageError(fmt::format("entry {} of --{}: {}", number, owner,
+                               words.substr(words.starts_with("--") ? 2 : 0)));
+}
+
+void Flags::apply(const Setting& setting) try {
+  FlagState* flag = &claim(setting);
   const auto winner = std::ranges::find_if(flags_, [flag](const FlagState& other) {
     return other.typed &&
            (&other == flag || std::ranges::count(other.rules.displaces, flag->name) > 0);
@@ -309,18 +342,21 @@ std::string Flags::place_of(const Setting& setting) {
   return fmt::format("line {} of {}", setting.line, find("config")->words.front());
 }
 
-std::string Flags::to_config() const {
+std::vector<Setting> Flags::settings() const {
   std::vector<Setting> settings;
   for (const FlagState& flag : flags_) {
     if (flag.name == "config") continue;
     Setting& setting = settings.emplace_back(Setting{flag.name, flag.words, flag.is_list()});
+    setting.has_maps = flag.placeholder == "MAP...";
     if (!flag.placeholder.starts_with("FILE") && !flag.placeholder.starts_with("DIR")) continue;
     for (std::string& path : setting.values) {
       if (path != "-") path = std::filesystem::absolute(path);
     }
   }
-  return to_yaml(settings);
+  return settings;
 }
+
+std::string Flags::to_config() const { return to_yaml(settings()); }
 
 Properties Flags::recorded() const {
   Properties all;

@@ -26,6 +26,7 @@ struct Bounds {
   static Bounds between(int least, int most);
   static Bounds above_zero();
   static Bounds fraction();  ///< At least 0 and below 1.
+  static Bounds share();     ///< Above 0 and up to 1.
 
   std::function<bool(double)> hold;
   std::string wording;
@@ -91,6 +92,8 @@ class Flag {
 class Flags {
  public:
   Flags(const std::string& command, const std::string& description, const std::string& usage);
+  /// For the keys of a record.
+  Flags() : Flags("train", "", "") {}
   ~Flags();
 
   /// Starts a heading in the help text.
@@ -100,7 +103,12 @@ class Flags {
                          const std::string& fallback, const std::string& help,
                          FlagRules rules = {});
   Flag<bool> toggle(const std::string& name, const std::string& help, FlagRules rules = {});
-  Flag<Words> files(const std::string& name, const std::string& help, FlagRules rules = {});
+  Flag<Words> files(const std::string& name, const std::string& help, FlagRules rules = {}) {
+    return paths(name, "FILE...", help, std::move(rules));
+  }
+  Flag<Words> directories(const std::string& name, const std::string& help, FlagRules rules = {}) {
+    return paths(name, "DIR...", help, std::move(rules));
+  }
   /// Commas part its words too.
   Flag<Words> words(const std::string& name, const std::string& help, FlagRules rules = {});
   Flag<std::vector<double>> numbers(const std::string& name, const Bounds& bounds,
@@ -134,6 +142,17 @@ class Flags {
                    });
   }
 
+  /// A list of maps, each as in '{epochs: 2, weights: [1, 0]}'. A `Record` declares their keys in
+  /// its member `flags`.
+  template <class Record>
+  Flag<std::deque<Record>> records(const std::string& name, const std::string& help,
+                                   FlagRules rules = {}) {
+    declare({name, "MAP...", {}, std::move(rules)}, help);
+    return bind<std::deque<Record>>({}, [name](const std::string& given, std::deque<Record>& all) {
+      return all.emplace_back().flags.parse_record(name, given, all.size());
+    });
+  }
+
   /// The arguments that belong to no flag. There must be one at least.
   const Words& operands(const std::string& what);
 
@@ -150,6 +169,8 @@ class Flags {
 
  private:
   void declare(FlagState flag, const std::string& help);
+  Flag<Words> paths(const std::string& name, const std::string& placeholder,
+                    const std::string& help, FlagRules rules);
 
   /// Gives the flag that was declared last its value, and the function that sets that.
   template <class T>
@@ -165,6 +186,11 @@ class Flags {
   [[nodiscard]] Words names() const;
   [[nodiscard]] Words with_a_flag_for_each_value(Arguments arguments);
   void apply(const Setting& setting);
+  /// The flag that it is for, which no setting has been for yet.
+  FlagState& claim(const Setting& setting);
+  /// Returns the map in the form that a config would have.
+  std::string parse_record(const std::string& owner, const std::string& map, std::size_t number);
+  [[nodiscard]] std::vector<Setting> settings() const;
   [[nodiscard]] std::string place_of(const Setting& setting);
 
   std::unique_ptr<cxxopts::Options> options_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "apps/cli/train/train_options.hpp"
 #include "apps/nmt/vocabulary/learning.hpp"
 #include "apps/text/printable.hpp"
 
@@ -69,7 +70,36 @@ void warn_of_skipped(const text::ParallelText& text, const nmt::Corpus& corpus, 
   }
 }
 
+void print_weights(const std::vector<nmt::Corpus>& corpora, std::size_t which,
+                   const std::vector<nmt::Stage>& stages) {
+  std::int64_t first_epoch = 1;
+  for (const auto& [weights, epochs] : stages) {
+    const auto pairs_of = [&, &weights = weights](std::size_t i) {
+      return nmt::Stage::pairs_an_epoch(corpora[i], weights[i]);
+    };
+    std::size_t all = 0;
+    for (std::size_t i = 0; i < corpora.size(); ++i) all += pairs_of(i);
+    fmt::print(stderr, "  {}weight {}, for {} of an epoch's pairs\n",
+               stages.size() > 1 ? fmt::format("from epoch {}: ", first_epoch) : "", weights[which],
+               percent(share_of(pairs_of(which), all)));
+    first_epoch += epochs;
+  }
+}
+
 }  // namespace
+
+std::string in_words(const nmt::Filtered& removed, const TrainFlags& options) {
+  Words counts;
+  const auto add = [&counts](const auto& flag, std::size_t count) {
+    if (static_cast<bool>(*flag))
+      counts.push_back(fmt::format("{} by --{}", text::with_commas(count), flag.name()));
+  };
+  add(options.max_length_ratio, removed.length_ratio);
+  add(options.drop_copies, removed.copies);
+  add(options.drop_valid_overlap, removed.held_out);
+  add(options.drop_duplicates, removed.duplicates);
+  return fmt::to_string(fmt::join(counts, ", "));
+}
 
 DataSummary::DataSummary(const TrainFlags& options, const nmt::Vocabulary& vocabulary)
     : options_(options),
@@ -77,14 +107,15 @@ DataSummary::DataSummary(const TrainFlags& options, const nmt::Vocabulary& vocab
       resumes_(!Trainer::checkpoints_in(*options.out).empty()) {}
 
 void DataSummary::training(const std::vector<text::ParallelText>& texts,
-                           const std::vector<nmt::WeightedCorpus>& corpora, int max_length) const {
-  std::size_t epoch = 0;
-  for (const nmt::WeightedCorpus& each : corpora) epoch += each.pairs_an_epoch();
+                           const std::vector<nmt::Corpus>& corpora,
+                           const std::vector<nmt::Filtered>& removed, int max_length) const {
   for (std::size_t i = 0; i < corpora.size(); ++i) {
-    const auto& [corpus, weight] = corpora[i];
-    fmt::print(stderr, "training on {} pairs of {}\n  weight {}, for {} of an epoch's pairs\n",
-               text::with_commas(corpus.size()), text::printable(texts[i].names()), weight,
-               percent(share_of(corpora[i].pairs_an_epoch(), epoch)));
+    const nmt::Corpus& corpus = corpora[i];
+    fmt::print(stderr, "training on {} pairs of {}\n", text::with_commas(corpus.size()),
+               text::printable(texts[i].names()));
+    if (const std::string counts = in_words(removed[i], options_); !counts.empty())
+      fmt::print(stderr, "  filtered out: {}\n", counts);
+    print_weights(corpora, i, stages_of(options_));
     const auto [source, target] = print_shares(corpus, vocabulary_);
     warn_of_skipped(texts[i], corpus, max_length);
 
@@ -116,9 +147,10 @@ void DataSummary::tags(const TagCounts& tags, const std::vector<text::ParallelTe
                  share);
 }
 
-void DataSummary::validation(const text::ParallelText& text, const nmt::Corpus& corpus) const {
-  fmt::print(stderr, "validating on {} pairs of {}\n", text::with_commas(corpus.size()),
-             text::printable(text.names()));
+void DataSummary::validation(const std::string& name, const text::ParallelText& text,
+                             const nmt::Corpus& corpus) const {
+  fmt::print(stderr, "validating on {} pairs of {}{}\n", text::with_commas(corpus.size()),
+             text::printable(text.names()), name.empty() ? "" : ", as " + name);
   print_shares(corpus, vocabulary_);
   warn_of_skipped(text, corpus, nmt::max_positions);
 }

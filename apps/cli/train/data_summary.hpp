@@ -3,9 +3,12 @@
 #include <vector>
 
 #include "apps/cli/train/starting_model.hpp"
-#include "apps/nmt/corpus_batches.hpp"
+#include "apps/nmt/data/filters.hpp"
 
 namespace lockstep::cli {
+
+/// The count of each filter that is in use, or empty if none is.
+std::string in_words(const nmt::Filtered& removed, const TrainFlags& options);
 
 /// Tells the user what a run will train on, and how well its vocabulary holds that. Where too much
 /// is unknown, it throws `UsageError` for a new run, and only warns one that resumes.
@@ -15,9 +18,11 @@ class DataSummary {
   DataSummary(const TrainFlags& options, const nmt::Vocabulary& vocabulary);
 
   void training(const std::vector<text::ParallelText>& texts,
-                const std::vector<nmt::WeightedCorpus>& corpora, int max_length) const;
+                const std::vector<nmt::Corpus>& corpora, const std::vector<nmt::Filtered>& removed,
+                int max_length) const;
   void tags(const TagCounts& tags, const std::vector<text::ParallelText>& texts) const;
-  void validation(const text::ParallelText& text, const nmt::Corpus& corpus) const;
+  void validation(const std::string& name, const text::ParallelText& text,
+                  const nmt::Corpus& corpus) const;
 
  private:
   void report_unknown(const std::string& problem, double share) const;

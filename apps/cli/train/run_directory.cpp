@@ -29,7 +29,8 @@ void require_directory(const fs::path& out) {
 bool is_token_cache(const fs::path& path) {
   const std::string stem = path.stem();
   return path.extension() == ".tokens" &&
-         (stem == "train" || stem == "valid" || stem.starts_with("train-"));
+         (stem == "train" || stem == "valid" || stem.starts_with("train-") ||
+          stem.starts_with("valid-"));
 }
 
 /// Throws `UsageError` if the run would write over something that no run has left there.

@@ -1,9 +1,6 @@
 #include "apps/cli/train/run_writer.hpp"
 
-#include <fmt/core.h>
-
-#include "apps/cli/train/own_files.hpp"
-#include "lockstep/files.hpp"
+#include "apps/cli/train/config_history.hpp"
 
 namespace lockstep::cli {
 
@@ -11,20 +8,19 @@ void RunWriter::on_start_up(Trainer& trainer, Coordinator& replicas) {
   replicas_ = &replicas;
   std::int64_t pairs = 0;
   std::int64_t skipped = 0;
-  for (const auto& [corpus, weight] : inputs_.corpora) {
+  for (const nmt::Corpus& corpus : inputs_.corpora) {
     pairs += std::ssize(corpus);
     skipped += static_cast<std::int64_t>(corpus.skipped().empty + corpus.skipped().overlong);
   }
-  trainer.log("data", {{"pairs", pairs}, {"skipped", skipped}});
+  Trainer::Fields fields{{"pairs", pairs}, {"skipped", skipped}};
+  if (inputs_.filtered_pairs > 0)
+    fields.emplace_back("filtered", static_cast<std::int64_t>(inputs_.filtered_pairs));
+  trainer.log("data", fields);
 }
 
 void RunWriter::on_training_start() {
-  const std::filesystem::path config = inputs_.run.path() / "config.yaml";
-  if (is_own_config(config)) {
-    write_file(config, bytes_of(std::string(config_heading) + options_.flags.to_config()));
-  } else {
-    fmt::print(stderr, "note: {} is not the run's own, so it stays as it is\n", config.string());
-  }
+  write_config(inputs_.run.path(), options_.flags.to_config(), resumed_.update,
+               !resumed_.experiment_change.empty());
   nmt::update_blueprint(inputs_.run.path() / "blueprint", inputs_.model);
 }
 

@@ -13,6 +13,7 @@ class RunWriter final : public Callback {
       : options_(options), inputs_(inputs) {}
 
   void on_start_up(Trainer& trainer, Coordinator& replicas) override;
+  void on_resume(const ResumeReport& report) override { resumed_ = report; }
   /// Not before, since a run that may not resume must change nothing.
   void on_training_start() override;
   void on_validation(const ValidationReport& report) override;
@@ -25,6 +26,7 @@ class RunWriter final : public Callback {
   const TrainFlags& options_;
   const TrainInputs& inputs_;
   Coordinator* replicas_ = nullptr;
+  ResumeReport resumed_;
 };
 
 }  // namespace lockstep::cli

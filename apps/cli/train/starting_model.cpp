@@ -60,21 +60,33 @@ nmt::Vocabulary learned_vocabulary(const TrainFlags& options, const Corpora& cor
 }
 
 nmt::TrainedModel new_model(const TrainFlags& options, nmt::Vocabulary vocabulary) {
-  nmt::TrainedModel model{{nmt::ModelConfig::architecture(*options.arch), std::move(vocabulary)}};
-  model.config.vocabulary = model.vocabulary.size();
-  fmt::print(stderr, "{} model with {} pieces\n", *options.arch,
-             text::with_commas(model.vocabulary.size()));
+  nmt::TrainedModel model{{shape_of(options), std::move(vocabulary)}};
+  nmt::ModelConfig& config = model.config;
+  config.vocabulary = model.vocabulary.size();
+  if (config.norm == nmt::Norm::pre) config.start_token = model.vocabulary.eos();
+  refuse_if(config.norm == nmt::Norm::post && model.vocabulary.multilingual() != nullptr,
+            "a model with the vocabulary of M2M100 or NLLB needs --norm pre");
+  fmt::print(stderr, "{}+{} layers of width {}, with {} pieces and {} parameters\n",
+             config.encoder.layers, config.decoder.layers, config.width,
+             text::with_commas(config.vocabulary), text::with_commas(config.parameters()));
+  if (!config.uses_fused_kernels()) {
+    fmt::print(stderr,
+               "warning: --width / --heads is no multiple of 8, so the model runs on the reference "
+               "kernels, which are slower and not portable\n");
+  }
   return model;
 }
 
-nmt::TrainedModel given_model(const TrainFlags& options) {
+void require_kept(const TrainFlags& options, const char* flag, const std::string& model) {
   for (const char* name : {"model", "best"}) {
     std::error_code absent;
-    if (fs::equivalent(*options.init_from, fs::path(*options.out) / name, absent)) {
-      throw UsageError(fmt::format("this run would replace --init-from {}; give another --out",
-                                   *options.init_from));
-    }
+    refuse_if(fs::equivalent(model, fs::path(*options.out) / name, absent),
+              fmt::format("this run would replace {} {}; give another --out", flag, model));
   }
+}
+
+nmt::TrainedModel given_model(const TrainFlags& options) {
+  require_kept(options, "--init-from", *options.init_from);
   nmt::TrainedModel model = nmt::read_model(*options.init_from);
   fmt::print(stderr, "fine-tuning {}, with {} pieces\n", text::printable(*options.init_from),
              text::with_commas(model.vocabulary.size()));
@@ -87,6 +99,8 @@ nmt::TrainedModel given_model(const TrainFlags& options) {
 }
 
 void extend(nmt::TrainedModel& model, const Corpora& corpora, const nmt::Pieces& symbols) {
+  refuse_if(model.vocabulary.multilingual() != nullptr,
+            "--extend-vocab cannot add to the tokenizer of M2M100 or NLLB");
   const int before = model.vocabulary.size();
   nmt::extend_vocabulary(model, corpora, symbols);
   constexpr int most_shown = 12;
@@ -118,17 +132,28 @@ void require_symbols(const TrainFlags& options, const nmt::Vocabulary& vocabular
 }  // namespace
 
 nmt::TrainedModel starting_model(const TrainFlags& options, const Corpora& corpora,
-                                 const TagCounts& tags) {
+                                 const TagCounts& tags, const std::optional<Models>& teacher) {
   // Marian's tokenizer cuts a tag off whole, so each must be a piece.
   nmt::Pieces symbols(options.user_symbols->begin(), options.user_symbols->end());
   for (const auto& [tag, lines] : tags) symbols.insert(tag);
 
-  nmt::TrainedModel model = options.learns_vocabulary()
-                                ? new_model(options, learned_vocabulary(options, corpora, symbols))
-                            : options.init_from->empty()
-                                ? new_model(options, nmt::Vocabulary::load(*options.spm_model))
-                                : given_model(options);
+  for (const std::string& path : *options.teacher) require_kept(options, "--teacher", path);
+  nmt::TrainedModel model = [&] {
+    if (options.init_from.given()) return given_model(options);
+    if (options.spm_model.given())
+      return new_model(options, nmt::Vocabulary::load(*options.spm_model));
+    return new_model(options,
+                     teacher ? teacher->vocabulary : learned_vocabulary(options, corpora, symbols));
+  }();
   if (*options.extend_vocab) extend(model, corpora, symbols);
+  // Without tags of its own, a student leaves these flags to its teacher.
+  if (!teacher || model.vocabulary.multilingual() != nullptr)
+    model.vocabulary = options.languages.applied_to(model.vocabulary);
+  refuse_if(
+      teacher && options.distills("word") &&
+          teacher->vocabulary.fingerprint() != model.vocabulary.fingerprint(),
+      "to learn by word, the model needs the vocabulary of its --teacher; only --distill sequence "
+      "can do with another");
   if (!options.learns_vocabulary()) require_symbols(options, model.vocabulary);
   model.config = training_config(options, model.config);
   return model;

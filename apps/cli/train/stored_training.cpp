@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "apps/cli/train/config_history.hpp"
+
 namespace lockstep::cli {
 namespace {
 
@@ -14,7 +16,9 @@ namespace fs = std::filesystem;
 /// By the flag's name, and empty unless it is given.
 std::map<std::string, Words> places_in(const MovedInputs& moved) {
   std::map<std::string, Words> places;
-  for (const auto& list : {moved.sources, moved.targets, moved.tables}) places[list.name()] = *list;
+  for (const auto& list :
+       {moved.sources, moved.targets, moved.tables, moved.teacher, moved.valid_sets})
+    places[list.name()] = *list;
   for (const auto& one : {moved.valid_source, moved.valid_target, moved.valid_table,
                           moved.init_from, moved.spm_model}) {
     places[one.name()] = one.given() ? Words{*one} : Words();
@@ -48,7 +52,7 @@ void move_inputs(std::vector<Setting>& settings, const MovedInputs& moved) {
     stored->values = paths;
   }
   for (const Setting& setting : settings) {
-    if (places.contains(setting.name) && places.at(setting.name).empty())
+    if (!setting.has_maps && places.contains(setting.name) && places.at(setting.name).empty())
       require_still_there(setting);
   }
 }
@@ -56,12 +60,14 @@ void move_inputs(std::vector<Setting>& settings, const MovedInputs& moved) {
 /// The names that `TrainInputs::fingerprints` gives, each with its input in words. A change to one
 /// can change the fingerprints of those after it.
 std::vector<std::pair<std::string, std::string>> inputs_in_words(const TrainFlags& o) {
+  std::string given = *o.init_from + *o.spm_model;  // They exclude each other.
+  if (given.empty()) given = "the teacher";
   std::vector<std::pair<std::string, std::string>> all{
-      {"vocabulary", o.learns_vocabulary()  ? "the vocabulary in " + *o.out
-                     : o.init_from->empty() ? "the vocabulary of " + *o.spm_model
-                                            : "the vocabulary of " + *o.init_from},
+      {"teacher", fmt::format("the teacher in {}", fmt::join(*o.teacher, " and "))},
+      {"vocabulary",
+       o.learns_vocabulary() ? "the vocabulary in " + *o.out : "the vocabulary of " + given},
       {"initial_weights", "the model in " + *o.init_from}};
-  if (*o.extend_vocab) all.front().second += ", as the training text extends it,";
+  if (*o.extend_vocab) all[1].second += ", as the training text extends it,";
   int corpora = 0;
   const auto add_corpus = [&](const std::string& files) {
     all.emplace_back(fmt::format("corpora.{}", ++corpora), "the training text of " + files);
@@ -69,17 +75,18 @@ std::vector<std::pair<std::string, std::string>> inputs_in_words(const TrainFlag
   for (std::size_t i = 0; i < o.sources->size(); ++i)
     add_corpus(o.sources->at(i) + " and " + o.targets->at(i));
   for (const std::string& table : *o.tables) add_corpus(table);
-  all.emplace_back(
-      "validation",
-      "the validation text of " +
-          (o.valid_table.given() ? *o.valid_table : *o.valid_source + " and " + *o.valid_target));
+  if (const std::vector<HeldOutFiles> sets = o.held_out(); !sets.empty()) {
+    all.emplace_back("validation",
+                     fmt::format("the validation text of {}", fmt::join(sets[0].paths, " and ")));
+  }
   return all;
 }
 
 }  // namespace
 
-std::unique_ptr<const TrainFlags> stored_flags(const fs::path& run, const MovedInputs& moved) {
-  const fs::path config = run / "config.yaml";
+std::unique_ptr<const TrainFlags> stored_flags(const fs::path& run, std::int64_t update,
+                                               const MovedInputs& moved) {
+  const fs::path config = config_at(run, update);
   if (!fs::is_regular_file(config)) {
     throw UsageError(
         fmt::format("{} is missing, so the run's flags are unknown; a run that a program of your "
@@ -104,6 +111,10 @@ std::unique_ptr<const TrainFlags> stored_flags(const fs::path& run, const MovedI
     check_corpora(*options);
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("cannot use {}: {}", config.string(), error.what()));
+  }
+  for (const HeldOutFiles& set : options->held_out()) {
+    if (!set.name.empty() && !moved.valid_sets.given())
+      require_still_there({"valid-sets", set.paths});
   }
   return options;
 }

@@ -19,12 +19,14 @@ struct MovedInputs {
   Flag<std::string> valid_table = flags.text("valid-tsv", "FILE", "", "Or the table of both");
   Flag<std::string> init_from = flags.text("init-from", "DIR", "", "The model that it fine-tuned");
   Flag<std::string> spm_model = flags.text("spm-model", "FILE", "", "The vocabulary it was given");
+  Flag<Words> teacher = flags.directories("teacher", "The models that it learned from");
+  Flag<Words> valid_sets = flags.files("valid-sets", "All of its named sets, as train takes them");
 };
 
-/// The flags in the `config.yaml` of `run`, wherever that is now. Throws `UsageError` if it has no
+/// The flags with which `run` made `update`, wherever that is now. Throws `UsageError` if it has no
 /// config, or if a file that it has read is missing.
 std::unique_ptr<const TrainFlags> stored_flags(const std::filesystem::path& run,
-                                               const MovedInputs& moved);
+                                               std::int64_t update, const MovedInputs& moved);
 
 /// Throws `UsageError`, and names the files, if the `settings` of a checkpoint have other
 /// fingerprints than `inputs`.

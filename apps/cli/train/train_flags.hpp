@@ -4,9 +4,33 @@
 #include <string>
 
 #include "apps/cli/flags/common_flags.hpp"
+#include "apps/cli/translate/languages.hpp"
+#include "apps/nmt/model_config.hpp"
 #include "lockstep/trainer.hpp"
 
 namespace lockstep::cli {
+
+/// An entry of `--stages`.
+struct StageKeys {
+  Flags flags;
+  Flag<std::int64_t> epochs = flags.number("epochs", 0L, Bounds::between(1, 1'000'000'000), "");
+  Flag<std::vector<double>> weights = flags.numbers("weights", Bounds::between(0, 10'000), "");
+};
+
+/// An entry of `--valid-sets`.
+struct ValidSetKeys {
+  Flags flags;
+  Flag<std::string> name = flags.text("name", "NAME", "", "");
+  Flag<std::string> source = flags.text("source", "FILE", "", "");
+  Flag<std::string> target = flags.text("target", "FILE", "", "");
+  Flag<std::string> table = flags.text("tsv", "FILE", "", "");
+};
+
+/// Text to validate on.
+struct HeldOutFiles {
+  std::string name;  ///< Empty for that of `--valid-source` or `--valid-tsv`.
+  Words paths;       ///< One for each side, or a table of both.
+};
 
 /// The flags of `lockstep train`, in the order of its help. A flag is its declaration here and its
 /// use, which for most is in train_options.cpp. One that changes the weights needs
@@ -15,7 +39,9 @@ class TrainFlags {
   const Bounds any_ = Bounds::at_least(0);
   const Bounds positive_ = Bounds::at_least(1);
   const Bounds fraction_ = Bounds::fraction();
-  const Bounds share_{[](double x) { return x > 0 && x <= 1; }, "above 0 and up to 1"};
+  const Bounds share_ = Bounds::share();
+  const Bounds probability_ = Bounds::between(0, 1);
+  const FlagRules recorded_{.recorded = true};
 
  public:
   /// The length of a run that is given none.
@@ -31,19 +57,24 @@ class TrainFlags {
 
   Flag<Words> sources =
       flags.section("Data").files("source", "Raw text, one sentence a line; a file for each corpus",
-                                  {.displaces = {"tsv", "weights"}});
+                                  {.displaces = {"tsv", "weights", "stages"}});
   Flag<Words> targets = flags.files("target", "Their translations, line by line");
   Flag<Words> tables =
       flags.files("tsv", "Corpora with a source, a tab and its target on each line",
-                  {.displaces = {"source", "target", "weights"}});
+                  {.displaces = {"source", "target", "weights", "stages"}});
   Flag<std::vector<double>> weights = flags.numbers(
       "weights", {[](double x) { return x > 0 && x <= 10'000; }, "above 0 and up to 10000"},
       "How often an epoch takes each corpus, those of --tsv last; 1 if not given");
+  Flag<std::deque<StageKeys>> stages = flags.records<StageKeys>(
+      "stages", "Or weights that change, as '{epochs: 2, weights: [0, 1]}' '{weights: [1, 0]}'",
+      {.recorded = true, .displaces = {"weights"}});
   Flag<std::string> valid_source =
       flags.text("valid-source", "FILE", "", "Text to validate on", {.displaces = {"valid-tsv"}});
   Flag<std::string> valid_target = flags.text("valid-target", "FILE", "", "Its translation");
   Flag<std::string> valid_table = flags.text("valid-tsv", "FILE", "", "Or both, with a tab between",
                                              {.displaces = {"valid-source", "valid-target"}});
+  Flag<std::deque<ValidSetKeys>> valid_sets = flags.records<ValidSetKeys>(
+      "valid-sets", "Named ones, as '{name: news, source: a.en, target: a.de}', or with a tsv");
   Flag<std::string> table_fields = flags.text(
       "tsv-fields", "A,B", "", "The source's and the target's column in each TSV, as 1,2 or en,de");
   Flag<bool> table_header = flags.toggle("tsv-header", "Each TSV begins with its columns' names");
@@ -53,13 +84,60 @@ class TrainFlags {
   Flag<std::string> out =
       flags.text("out", "DIR", "", "The run directory; a run that is there already resumes",
                  {.required = true});
+  Flag<bool> allow_change = flags.toggle(
+      "allow-change", "Let a run resume with another learning rate, regularization or data");
+
+  Flag<double> max_length_ratio = flags.section("Filters").number(
+      "max-length-ratio", 0.0, {[](double x) { return x == 0 || x >= 1; }, "of at least 1, or 0"},
+      "Drop a pair if a side has over this times the other's tokens; 0 for no limit", recorded_);
+  Flag<bool> drop_copies =
+      flags.toggle("drop-copies", "Drop a pair whose target is its source", recorded_);
+  Flag<bool> drop_valid_overlap = flags.toggle(
+      "drop-valid-overlap", "Drop a pair whose source or target is in a validation set", recorded_);
+  Flag<bool> drop_duplicates =
+      flags.toggle("drop-duplicates", "Keep only the first of a corpus's equal pairs", recorded_);
+
+  Flag<double> subword_dropout =
+      flags.section("Augmentation (probabilities, drawn anew each epoch)")
+          .number("subword-dropout", 0.0, probability_, "That a merge of two pieces is skipped",
+                  recorded_);
+  Flag<double> upper_case =
+      flags.number("upper-case", 0.0, probability_, "That a pair is put in capitals", recorded_);
+  Flag<double> title_case = flags.number("title-case", 0.0, probability_,
+                                         "That each of its words begins with one", recorded_);
+  Flag<double> typos =
+      flags.number("typos", 0.0, probability_, "That its source gets a typo", recorded_);
+  Flag<double> join_sentences = flags.number("join-sentences", 0.0, probability_,
+                                             "That it is appended to another pair", recorded_);
 
   Flag<std::string> init_from = flags.section("Model").text(
-      "init-from", "DIR", "", "Fine-tune this model, of ours or in Transformers' Marian layout",
-      {.displaces = {"arch", "vocab-size", "character-coverage", "spm-model"}});
+      "init-from", "DIR", "", "Fine-tune this model: ours, or Transformers' Marian, M2M100 or NLLB",
+      {.displaces = {"arch", "encoder-layers", "decoder-layers", "width", "ffn-width", "heads",
+                     "activation", "norm", "vocab-size", "character-coverage", "spm-model"}});
+  LanguageFlags languages{flags};
   Flag<std::string> arch =
-      flags.choice("arch", "tiny", {"tiny", "small", "base", "big"}, "The Transformer's size",
+      flags.choice("arch", "tiny", {"tiny", "small", "base", "big"}, "Presets for the next five",
                    {.recorded_if = [this] { return init_from->empty(); }});
+  Flag<int> encoder_layers = flags.number("encoder-layers", 0, Bounds::between(0, 200),
+                                          "0 for those of --arch", recorded_);
+  Flag<int> decoder_layers = flags.number("decoder-layers", 0, Bounds::between(0, 200),
+                                          "0 for those of --arch", recorded_);
+  Flag<int> width = flags.number("width", 0, Bounds::between(0, 65'536),
+                                 "Of the embeddings and of each layer's output", recorded_);
+  Flag<int> ffn_width = flags.number("ffn-width", 0, Bounds::between(0, 1'048'576),
+                                     "Within the feed-forward layers", recorded_);
+  Flag<int> heads = flags.number("heads", 0, Bounds::between(0, 65'536),
+                                 "Of each attention, which share the width", recorded_);
+  Flag<nmt::Activation> activation =
+      flags.choice_of<nmt::Activation>("activation", "relu",
+                                       {{"relu", nmt::Activation::relu},
+                                        {"gelu", nmt::Activation::gelu},
+                                        {"gelu_tanh", nmt::Activation::gelu_tanh},
+                                        {"swish", nmt::Activation::swish}},
+                                       "Of the feed-forward layers", recorded_);
+  Flag<nmt::Norm> norm = flags.choice_of<nmt::Norm>(
+      "norm", "post", {{"post", nmt::Norm::post}, {"pre", nmt::Norm::pre}},
+      "Where the layer norms stand; deep stacks need pre", recorded_);
   Flag<double> dropout = flags.number("dropout", 0.1, fraction_,
                                       "On embeddings and sublayer outputs", always_recorded());
   Flag<double> attention_dropout = flags.number("attention-dropout", 0.0, fraction_,
@@ -69,6 +147,26 @@ class TrainFlags {
   Flag<double> label_smoothing =
       flags.number("label-smoothing", 0.1, fraction_,
                    "The probability that is spread over all pieces", always_recorded());
+  Flag<double> rdrop_alpha = flags.number(
+      "rdrop-alpha", 0.0, Bounds::between(0, 20),
+      "Run each batch twice, and add this times the two passes' divergence; 0 for once", recorded_);
+
+  Flag<Words> teacher =
+      flags.section("Distillation")
+          .directories("teacher",
+                       "A model or an ensemble to learn from, whose vocabulary the run takes",
+                       {.displaces = {"vocab-size", "character-coverage"}});
+  Flag<std::string> distill = flags.choice(
+      "distill", "word", {"word", "sequence", "both"},
+      "From its probabilities, or from its translations in place of the targets", recorded_);
+  Flag<double> teacher_weight =
+      flags.number("teacher-weight", 0.5, share_,
+                   "By word: its share of the loss, where the target has the rest", recorded_);
+  Flag<int> teacher_top_k =
+      flags.number("teacher-top-k", 16, Bounds::between(1, 128),
+                   "By word: how many of its likeliest tokens count", recorded_);
+  Flag<std::size_t> teacher_beam = flags.number("teacher-beam", 5UL, Bounds::between(1, 1000),
+                                                "By sequence: the width of its beam", recorded_);
 
   Flag<int> vocab_size = flags.section("Vocabulary")
                              .number("vocab-size", 8000, Bounds::between(4, 1'000'000),
@@ -108,18 +206,19 @@ class TrainFlags {
   Flag<int> batches_per_update =
       flags.number("batches-per-update", 8, positive_, "Over all replicas together");
   Flag<std::string> optimizer =
-      flags.choice("optimizer", "adam", {"adam", "adamw", "sgd", "nag"}, "nag is Nesterov's SGD");
+      flags.choice("optimizer", "adam", {"adam", "adamw", "schedule_free", "sgd", "nag"},
+                   "nag is Nesterov's SGD");
   Flag<double> lr = flags.number("lr", 0.001, Bounds::above_zero(),
                                  "The peak learning rate; for noam, its factor");
   Flag<std::string> lr_scheduler =
       flags.choice("lr-scheduler", "inverse_sqrt", {"constant", "inverse_sqrt", "noam", "cosine"},
-                   "After the warm-up", always_recorded());
+                   "After the warm-up, unless the optimizer is schedule_free", always_recorded());
   Flag<std::int64_t> warmup_updates = flags.number(
       "warmup-updates", 400L, any_, "The rate rises linearly over these", always_recorded());
   Flag<double> clip_norm =
       flags.number("clip-norm", 1.0, any_, "The largest gradient norm, or 0 for no clipping");
-  Flag<double> weight_decay =
-      flags.number("weight-decay", 0.0, any_, "An L2 penalty, or decoupled for adamw");
+  Flag<double> weight_decay = flags.number(
+      "weight-decay", 0.0, any_, "An L2 penalty, or decoupled for adamw and schedule_free");
   Flag<double> momentum = flags.number("momentum", 0.9, fraction_, "For sgd and nag");
   Flag<double> adam_beta1 = flags.number("adam-beta1", 0.9, fraction_, "The decay of Adam's mean");
   Flag<double> adam_beta2 =
@@ -135,6 +234,9 @@ class TrainFlags {
   Flag<std::string> best_metric = flags.section("Validation")
                                       .choice("best-metric", "loss", {"loss", "bleu", "chrf"},
                                               "For best/, --keep-best and --patience");
+  Flag<std::string> best_set =
+      flags.text("best-set", "NAME", "",
+                 "The one of --valid-sets that it is taken on; by default the first set");
   FlagRules if_monitored{.recorded_if = [this] { return *best_metric != "loss"; }};
   Flag<std::size_t> valid_beam =
       flags.number("valid-beam", 1UL, Bounds::between(0, 1000),
@@ -227,18 +329,33 @@ class TrainFlags {
 
   // What several flags say together.
 
-  [[nodiscard]] bool learns_vocabulary() const { return init_from->empty() && spm_model->empty(); }
+  [[nodiscard]] bool learns_vocabulary() const {
+    return init_from->empty() && spm_model->empty() && teacher->empty();
+  }
+  [[nodiscard]] bool distills(const std::string& by) const {
+    return !teacher->empty() && (*distill == by || *distill == "both");
+  }
+  [[nodiscard]] bool is_schedule_free() const { return *optimizer == "schedule_free"; }
+  /// The one that picks the best model comes first.
+  [[nodiscard]] std::vector<HeldOutFiles> held_out() const;
   [[nodiscard]] std::int64_t epochs() const {
-    return *max_updates == 0 && *max_epochs == 0 && *patience == 0 ? default_epochs : *max_epochs;
+    if (*max_updates > 0 || *max_epochs > 0 || *patience > 0) return *max_epochs;
+    std::int64_t in_stages = 0;
+    for (const StageKeys& stage : *stages)
+      in_stages += *stage.epochs > 0 ? *stage.epochs : default_epochs;
+    return stages->empty() ? default_epochs : in_stages;
   }
   /// Whether an update can be larger than the recipe's.
   [[nodiscard]] bool scales_batches() const {
     return (*base_batches > 0 && *base_batches < *batches_per_update) || *adaptive_batch ||
            !replay->empty();
   }
+  [[nodiscard]] bool measures_noise() const {
+    return *base_batches > 0 || *lr_scaling != "auto" || scales_batches();
+  }
   /// The weights that are validated and written as a model.
   [[nodiscard]] Weights model_weights() const {
-    return *ema_decay > 0 ? Weights::averaged : Weights::current;
+    return *ema_decay > 0 || is_schedule_free() ? Weights::averaged : Weights::current;
   }
 };
 

@@ -5,8 +5,9 @@
 #include <algorithm>
 
 #include "apps/cli/train/data_summary.hpp"
+#include "apps/cli/train/distillation.hpp"
 #include "apps/cli/train/starting_model.hpp"
-#include "apps/nmt/corpus_cache.hpp"
+#include "apps/nmt/data/corpus_cache.hpp"
 #include "apps/text/printable.hpp"
 #include "lockstep/lockstep.hpp"
 
@@ -38,10 +39,39 @@ std::vector<text::ParallelText> read_corpora(const TrainFlags& options, TagCount
   return corpora;
 }
 
-std::optional<text::ParallelText> read_held_out(const TrainFlags& options) {
-  if (options.valid_table.given()) return read_text(options, {*options.valid_table});
-  if (!options.valid_source.given()) return std::nullopt;
-  return read_text(options, {*options.valid_source, *options.valid_target});
+/// The run's cache of tokens, which a process that only reads does not trust.
+struct Tokenizing {
+  [[nodiscard]] nmt::Corpus operator()(const text::ParallelText& text, std::string_view stem,
+                                       std::size_t index, int limit) const {
+    const nmt::Vocabulary& vocabulary = inputs.model.vocabulary;
+    if (access == Access::read) return nmt::temporary_corpus(text, vocabulary, limit);
+    const std::string name =
+        fmt::format("{}{}.tokens", stem, index == 0 ? "" : fmt::format("-{}", index + 1));
+    return nmt::cached_corpus(inputs.run.path() / "cache" / name, text, vocabulary, limit);
+  }
+
+  const TrainInputs& inputs;
+  Access access;
+};
+
+/// Returns what it has removed from each corpus.
+std::vector<nmt::Filtered> apply_filters(const TrainFlags& options, TrainInputs& inputs,
+                                         const std::vector<text::ParallelText>& texts) {
+  nmt::Filters filters{.max_length_ratio = *options.max_length_ratio,
+                       .copies = *options.drop_copies,
+                       .duplicates = *options.drop_duplicates};
+  for (const TrainInputs::Validation& set : inputs.validation) {
+    if (*options.drop_valid_overlap) filters.held_out.push_back(&set.tokens);
+  }
+  std::vector<nmt::Filtered> removed;
+  for (std::size_t i = 0; i < texts.size(); ++i) {
+    removed.push_back(nmt::filter(inputs.corpora[i], filters, inputs.model.vocabulary));
+    inputs.filtered_pairs += removed.back().total();
+    refuse_if(inputs.corpora[i].size() == 0,
+              fmt::format("the filters leave no pair of {}: {}", texts[i].names(),
+                          in_words(removed.back(), options)));
+  }
+  return removed;
 }
 
 }  // namespace
@@ -54,55 +84,68 @@ TrainInputs TrainInputs::load(const TrainFlags& options, Access access,
     once_locked();
   }
   TagCounts tags;
-  const std::vector<text::ParallelText> corpora = read_corpora(options, tags);
-  const std::optional<text::ParallelText> held_out = read_held_out(options);
+  std::vector<text::ParallelText> texts = read_corpora(options, tags);
+  std::vector<text::ParallelText> held_out;
+  const std::vector<HeldOutFiles> sets = options.held_out();
+  held_out.reserve(sets.size());
+  for (const HeldOutFiles& set : sets) held_out.push_back(read_text(options, set.paths));
+  const std::optional<Models> teacher = read_teacher(options);
 
   if (!run) run.emplace(options, access);
-  TrainInputs inputs{std::move(*run), starting_model(options, corpora, tags)};
-  const nmt::Vocabulary& vocabulary = inputs.model.vocabulary;
-  const auto tokens_of = [&](const text::ParallelText& text, const std::string& name, int limit) {
-    if (access == Access::read) return nmt::temporary_corpus(text, vocabulary, limit);
-    return nmt::cached_corpus(inputs.run.path() / "cache" / name, text, vocabulary, limit);
-  };
-  std::optional<DataSummary> summary;
-  if (access == Access::write) summary.emplace(options, vocabulary);
+  TrainInputs inputs{.run = std::move(*run),
+                     .model = starting_model(options, texts, tags, teacher),
+                     .weights = *options.weights};
+  if (teacher) {
+    inputs.teacher = word_teacher(options, *teacher);
+    inputs.teacher_hash = fingerprint(teacher->weights);
+    for (text::ParallelText& text : texts) {
+      if (options.distills("sequence")) text = distilled(text, *teacher, options, access);
+    }
+  }
 
+  const Tokenizing tokens_of{inputs, access};
   const int max_length = std::min(*options.max_tokens, nmt::max_positions);
-  for (std::size_t i = 0; i < corpora.size(); ++i) {
-    const std::string name = i == 0 ? "train.tokens" : fmt::format("train-{}.tokens", i + 1);
-    inputs.corpora.push_back({tokens_of(corpora[i], name, max_length),
-                              options.weights->empty() ? 1 : options.weights->at(i)});
-  }
-  if (summary) {
-    summary->training(corpora, inputs.corpora, max_length);
-    summary->tags(tags, corpora);
-  }
-  if (held_out) {
+  for (std::size_t i = 0; i < texts.size(); ++i)
+    inputs.corpora.push_back(tokens_of(texts[i], "train", i, max_length));
+  for (std::size_t i = 0; i < sets.size(); ++i) {
     // A sentence over --max-tokens is still validated on, in a batch of its own.
-    inputs.validation = {{tokens_of(*held_out, "valid.tokens", nmt::max_positions)},
-                         held_out->sample(held_out->size())};
-    if (summary) summary->validation(*held_out, inputs.validation->tokens.corpus);
+    inputs.validation.push_back({sets[i].name,
+                                 tokens_of(held_out[i], "valid", i, nmt::max_positions),
+                                 held_out[i].sample(held_out[i].size())});
   }
+  const std::vector<nmt::Filtered> removed = apply_filters(options, inputs, texts);
+  if (access == Access::read) return inputs;
+
+  const DataSummary summary(options, inputs.model.vocabulary);
+  summary.training(texts, inputs.corpora, removed, max_length);
+  summary.tags(tags, texts);
+  for (std::size_t i = 0; i < sets.size(); ++i)
+    summary.validation(sets[i].name, held_out[i], inputs.validation[i].tokens);
   return inputs;
 }
 
 Properties TrainInputs::fingerprints() const {
   Properties all{{"vocabulary.pieces", fmt::to_string(model.vocabulary.size())},
                  {"vocabulary.hash", model.vocabulary.fingerprint()}};
-  const auto add = [&all](const std::string& name, const nmt::WeightedCorpus& text) {
-    all[name + ".pairs"] = fmt::to_string(text.corpus.size());
-    all[name + ".hash"] = text.corpus.fingerprint();
-    if (text.weight != 1) all[name + ".weight"] = fmt::to_string(text.weight);
+  const auto add = [&all](const std::string& name, const nmt::Corpus& corpus, double weight) {
+    all[name + ".pairs"] = fmt::to_string(corpus.size());
+    all[name + ".hash"] = corpus.fingerprint();
+    if (weight != 1) all[name + ".weight"] = fmt::to_string(weight);
   };
   for (std::size_t i = 0; i < corpora.size(); ++i)
-    add(fmt::format("corpora.{}", i + 1), corpora[i]);
-  if (validation) add("validation", validation->tokens);
+    add(fmt::format("corpora.{}", i + 1), corpora[i], weights.empty() ? 1 : weights.at(i));
+  if (!validation.empty()) add("validation", validation.front().tokens, 1);
+  if (!teacher_hash.empty()) all["teacher.hash"] = teacher_hash;
   if (!model.weights.empty()) all["initial_weights.hash"] = fingerprint(model.weights);
   return all;
 }
 
 nmt::CorpusBatches TrainInputs::batches(const TrainFlags& options) const {
-  return {corpora, static_cast<std::size_t>(*options.max_tokens), *options.seed};
+  nmt::Batching batching{static_cast<std::size_t>(*options.max_tokens), *options.seed,
+                         stages_of(options)};
+  if (const nmt::Augmentation rates = augmentation_of(options); rates != nmt::Augmentation())
+    batching.augmenter = std::make_shared<nmt::Augmenter>(model.vocabulary, rates);
+  return {corpora, std::move(batching)};
 }
 
 TrainerOptions TrainInputs::plan(const TrainFlags& options, DataSource& data) const {
@@ -112,7 +155,8 @@ TrainerOptions TrainInputs::plan(const TrainFlags& options, DataSource& data) co
 }
 
 Coordinator TrainInputs::start_replicas(const CoordinatorOptions& pool) const {
-  Coordinator replicas({nmt::model_name, model.config.to_json(), model.config.identity()}, pool);
+  const nmt::Networks networks{{model.config}, teacher};
+  Coordinator replicas({nmt::model_name, networks.to_json(), model.config.identity()}, pool);
   if (!model.weights.empty()) replicas.set_model_state(model.weights);
   return replicas;
 }

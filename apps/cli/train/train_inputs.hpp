@@ -1,12 +1,12 @@
 #pragma once
 
 #include <array>
-#include <optional>
+#include <string>
 #include <vector>
 
 #include "apps/cli/train/run_directory.hpp"
 #include "apps/cli/train/train_options.hpp"
-#include "apps/nmt/corpus_batches.hpp"
+#include "apps/nmt/data/corpus_batches.hpp"
 #include "apps/nmt/model_directory.hpp"
 #include "apps/text/lines.hpp"
 
@@ -15,7 +15,8 @@ namespace lockstep::cli {
 /// All that `lockstep train` reads before it starts a replica.
 struct TrainInputs {
   struct Validation {
-    nmt::WeightedCorpus tokens;
+    std::string name;  ///< As in `HeldOutFiles`.
+    nmt::Corpus tokens;
     std::array<text::Document, 2> text;
   };
 
@@ -36,8 +37,12 @@ struct TrainInputs {
 
   RunDirectory run;
   nmt::TrainedModel model;  ///< It has weights only under `--init-from`.
-  std::vector<nmt::WeightedCorpus> corpora{};
-  std::optional<Validation> validation{};
+  nmt::Teacher teacher{};
+  std::string teacher_hash{};  ///< Empty without a teacher.
+  std::vector<nmt::Corpus> corpora{};
+  std::vector<double> weights{};  ///< Those of `--weights`, if it is given.
+  std::size_t filtered_pairs = 0;
+  std::vector<Validation> validation{};  ///< The first picks the best model.
 };
 
 }  // namespace lockstep::cli

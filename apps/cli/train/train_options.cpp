@@ -1,6 +1,7 @@
 #include "apps/cli/train/train_options.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 namespace lockstep::cli {
 namespace {
@@ -10,6 +11,10 @@ Optimizer optimizer_of(const TrainFlags& o) {
     return Adam{*o.lr, *o.adam_beta1, *o.adam_beta2, *o.adam_eps, *o.weight_decay};
   if (*o.optimizer == "adamw")
     return AdamW{*o.lr, *o.adam_beta1, *o.adam_beta2, *o.adam_eps, *o.weight_decay};
+  if (o.is_schedule_free()) {
+    return ScheduleFreeAdamW{*o.lr,       *o.adam_beta1,   *o.adam_beta2,
+                             *o.adam_eps, *o.weight_decay, *o.warmup_updates};
+  }
   return Sgd{*o.lr, *o.momentum, *o.optimizer == "nag", *o.weight_decay};
 }
 
@@ -65,13 +70,73 @@ std::int64_t last_update(const TrainFlags& o, DataSource& data) {
   return updates;
 }
 
+/// What `--allow-change` covers, by the names that checkpoints have.
+Words changeable_fields(const TrainFlags& o) {
+  Words fields{"optimizer.lr", "optimizer.weight_decay", "clip_norm", "cosine.last_update"};
+  const auto add = [&fields](const auto&... flags) {
+    (fields.push_back("--" + flags.name()), ...);
+  };
+  add(o.lr_scheduler, o.warmup_updates, o.dropout, o.attention_dropout, o.activation_dropout,
+      o.label_smoothing, o.rdrop_alpha, o.teacher_weight, o.teacher_top_k);
+  // The last update would be counted as if the past epochs had had the new data too.
+  if (*o.lr_scheduler == "cosine" && o.epochs() > 0) return fields;
+  fields.emplace_back("corpora.*");
+  add(o.stages, o.max_length_ratio, o.drop_copies, o.drop_valid_overlap, o.drop_duplicates,
+      o.subword_dropout, o.upper_case, o.title_case, o.typos, o.join_sentences);
+  return fields;
+}
+
 }  // namespace
+
+nmt::ModelConfig shape_of(const TrainFlags& o) {
+  nmt::ModelConfig shape = nmt::ModelConfig::architecture(*o.arch);
+  const auto set = [](const Flag<int>& flag, auto&... sizes) {
+    if (*flag > 0) ((sizes = *flag), ...);
+  };
+  set(o.encoder_layers, shape.encoder.layers);
+  set(o.decoder_layers, shape.decoder.layers);
+  set(o.width, shape.width);
+  set(o.ffn_width, shape.encoder.feed_forward, shape.decoder.feed_forward);
+  set(o.heads, shape.encoder.heads, shape.decoder.heads);
+  shape.activation = *o.activation;
+  shape.norm = *o.norm;
+
+  const auto shown = [&o](const Flag<int>& flag, int size) {
+    return fmt::format("--{} {}{}", flag.name(), size,
+                       *flag > 0 ? "" : " (from --arch " + *o.arch + ")");
+  };
+  const std::string width = shown(o.width, shape.width);
+  refuse_if(shape.width % 2 != 0 || shape.width < 4,
+            width + " must be even and at least 4, for the positions' sines and cosines");
+  refuse_if(shape.width % shape.encoder.heads != 0,
+            fmt::format("{} must be a multiple of {}, since the heads share it", width,
+                        shown(o.heads, shape.encoder.heads)));
+  const std::int64_t memory = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  refuse_if(shape.parameters() > memory / std::int64_t{sizeof(float)},
+            fmt::format("the weights alone would take {} GB, and this machine has {} GB; lower "
+                        "--width, --ffn-width, --encoder-layers or --decoder-layers",
+                        shape.parameters() / 250'000'000, memory / 1'000'000'000));
+  return shape;
+}
+
+std::vector<nmt::Stage> stages_of(const TrainFlags& o) {
+  std::vector<nmt::Stage> stages;
+  for (const StageKeys& stage : *o.stages) stages.push_back({*stage.weights, *stage.epochs});
+  if (!stages.empty()) return stages;
+  if (!o.weights->empty()) return {{*o.weights}};
+  return {{std::vector(o.sources->size() + o.tables->size(), 1.0)}};
+}
+
+nmt::Augmentation augmentation_of(const TrainFlags& o) {
+  return {*o.subword_dropout, *o.upper_case, *o.title_case, *o.typos, *o.join_sentences};
+}
 
 nmt::ModelConfig training_config(const TrainFlags& o, nmt::ModelConfig shape) {
   shape.dropout = *o.dropout;
   shape.attention_dropout = *o.attention_dropout;
   shape.activation_dropout = *o.activation_dropout;
   shape.label_smoothing = *o.label_smoothing;
+  shape.rdrop_alpha = *o.rdrop_alpha;
   shape.fused_kernels = *o.numerics.fused;
   return shape;
 }
@@ -88,7 +153,7 @@ CoordinatorOptions coordinator_options(const TrainFlags& o) {
       .sync = sync_of(o),
       .compression = *o.compress,
       .premultiplier = *o.premultiplier,
-      .measure_noise = *o.base_batches > 0 || *o.lr_scaling != "auto" || o.scales_batches(),
+      .measure_noise = o.measures_noise(),
       .max_replicas = std::max(*o.batches_per_update, *o.max_batches),
       .bucket_bytes = static_cast<std::size_t>(std::ceil(*o.bucket_mb * (1 << 20))),
       .comm_streams = *o.comm_streams,
@@ -119,6 +184,8 @@ TrainerOptions trainer_options(const TrainFlags& o, DataSource& batches, int wid
                          .on_out_of_memory = *o.on_oom,
                          .settings = o.flags.recorded()};
   if (*o.best_metric != "loss") options.monitor = {.metric = *o.best_metric, .maximize = true};
+  if (*o.allow_change) options.may_change = changeable_fields(o);
+  if (o.is_schedule_free()) return options;
   if (*o.lr_scheduler == "constant") {
     options.schedule = schedule::constant(*o.warmup_updates);
   } else if (*o.lr_scheduler == "inverse_sqrt") {

@@ -12,13 +12,33 @@ void TranslationMetrics::on_start_up(Trainer& trainer, Coordinator& replicas) {
 }
 
 void TranslationMetrics::on_validation_metrics(std::int64_t update, Metrics& metrics) {
-  if (*options_.valid_beam == 0) return;
-  const auto& [sources, references] = inputs_.validation->text;
-  const text::Lines translations = translate(sources.lines);
-  const text::Scoring how = options_.valid_scoring.value();
-  metrics["bleu"] = text::bleu(translations, {&references.lines, 1}, how);
-  metrics["chrf"] = text::chrf(translations, {&references.lines, 1}, how);
+  for (const TrainInputs::Validation& set : inputs_.validation) {
+    Metrics own;
+    if (*options_.valid_beam > 0) {
+      const auto& [sources, references] = set.text;
+      const text::Lines translations = translate(sources.lines);
+      const text::Scoring how = options_.valid_scoring.value();
+      own["bleu"] = text::bleu(translations, {&references.lines, 1}, how);
+      own["chrf"] = text::chrf(translations, {&references.lines, 1}, how);
+      if (&set == &inputs_.validation.front()) log_samples(update, set, translations);
+    }
+    if (&set == &inputs_.validation.front()) metrics.insert(own.begin(), own.end());
+    if (set.name.empty()) continue;
+    own["loss"] = loss_on(set);
+    for (const auto& [metric, value] : own) metrics[set.name + "." + metric] = value;
+  }
+}
 
+double TranslationMetrics::loss_on(const TrainInputs::Validation& set) const {
+  nmt::CorpusBatches source({&set.tokens, 1}, validation_batching(options_));
+  std::vector<Batch> batches(source.batch_count(1));
+  for (std::int64_t i = 0; i < std::ssize(batches); ++i) batches[i] = source.batch(1, i);
+  return replicas_->evaluate(std::move(batches), options_.model_weights()).mean_loss();
+}
+
+void TranslationMetrics::log_samples(std::int64_t update, const TrainInputs::Validation& set,
+                                     const text::Lines& translations) {
+  const auto& [sources, references] = set.text;
   constexpr std::size_t samples = 3;
   for (std::size_t i = 0; i < std::min(samples, translations.size()); ++i) {
     trainer_->log("sample", {{"update", update},

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "apps/nmt/marian.hpp"
-
 namespace lockstep::nmt {
 namespace {
 
@@ -37,7 +35,7 @@ void extend_vocabulary(TrainedModel& model, const std::vector<text::ParallelText
   }
   model.vocabulary = vocabulary.extended(missing, PieceKind::plain);
   model.config.vocabulary = model.vocabulary.size();
-  for (const char* name : {marian::embedding, marian::logit_bias}) {
+  for (const char* name : {tensor::embedding, tensor::logit_bias}) {
     if (model.weights.contains(name))
       fill_with_mean_rows(model.weights[name], model.vocabulary.size());
   }

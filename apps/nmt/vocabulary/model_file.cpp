@@ -8,12 +8,30 @@ namespace {
 
 // The numbers of sentencepiece_model.proto.
 namespace model_field {
-constexpr protozero::pbf_tag_type pieces = 1, normalizer = 3, denormalizer = 5;
+constexpr protozero::pbf_tag_type pieces = 1, trainer = 2, normalizer = 3, denormalizer = 5;
 }
 namespace piece_field {
 constexpr protozero::pbf_tag_type text = 1, score = 2, type = 3;
 }
 constexpr protozero::pbf_tag_type rule_path_field = 6;
+constexpr protozero::pbf_tag_type model_type_field = 3;
+constexpr int bpe_model_type = 2;
+
+PieceList::Entry entry_in(protozero::pbf_reader piece) {
+  PieceList::Entry entry;
+  while (piece.next()) {
+    if (piece.tag() == piece_field::text) {
+      entry.text = piece.get_string();
+    } else if (piece.tag() == piece_field::score) {
+      entry.score = piece.get_float();
+    } else if (piece.tag() == piece_field::type) {
+      entry.kind = static_cast<PieceKind>(piece.get_enum());
+    } else {
+      piece.skip();
+    }
+  }
+  return entry;
+}
 
 std::string without_rule_path(protozero::pbf_reader normalizer) {
   std::string kept;
@@ -26,6 +44,18 @@ std::string without_rule_path(protozero::pbf_reader normalizer) {
 }
 
 }  // namespace
+
+PieceList list_pieces(const std::string& model) {
+  PieceList list;
+  for (protozero::pbf_reader reader(model); reader.next(model_field::pieces);) {
+    list.entries.push_back(entry_in(reader.get_message()));
+  }
+  for (protozero::pbf_reader reader(model); reader.next(model_field::trainer);) {
+    protozero::pbf_reader trainer = reader.get_message();
+    list.is_bpe = trainer.next(model_type_field) && trainer.get_enum() == bpe_model_type;
+  }
+  return list;
+}
 
 /// A repeated field can go on at the end of its message.
 void add_pieces(std::string& model, const Pieces& pieces, PieceKind kind, float score) {

@@ -16,8 +16,6 @@
 namespace lockstep::nmt {
 namespace {
 
-constexpr std::string_view mark_of_space = "\u2581";
-
 /// What Marian's tokenizer cuts off the start of a line, and looks up whole.
 std::string_view marked_start(std::string_view line) {
   const std::size_t end = line.starts_with(">>") ? line.find("<<") : std::string_view::npos;
@@ -128,6 +126,31 @@ Vocabulary::Vocabulary(Tokenizers tokenizers, std::vector<std::string> pieces, T
   unknown_ = tokens_[unknown];
 }
 
+Vocabulary Vocabulary::with(Multilingual more) const {
+  Vocabulary copy = *this;
+  copy.multilingual_ = std::make_shared<Multilingual>(std::move(more));
+  return copy;
+}
+
+Vocabulary Vocabulary::in_languages(std::string source, std::string target) const {
+  Vocabulary copy = *this;
+  copy.languages_ = {std::move(source), std::move(target)};
+  return copy;
+}
+
+const std::string& Vocabulary::language(Side side) const {
+  return languages_[static_cast<std::size_t>(side)];
+}
+
+Token Vocabulary::tag(Side side) const {
+  return language(side).empty() ? no_token : multilingual_->tags.at(language(side));
+}
+
+Token Vocabulary::find(const std::string& piece) const {
+  const auto found = tokens_.find(piece);
+  return found == tokens_.end() ? no_token : found->second;
+}
+
 bool Vocabulary::is_byte(Token token) const { return is_byte_piece(piece(token)); }
 
 const std::string& Vocabulary::serialized(Side side) const { return tokenizer(side).serialized; }
@@ -161,20 +184,35 @@ Tokens Vocabulary::encode(Side side, std::string_view line) const {
   return tokens;
 }
 
-std::string Vocabulary::decode(const Tokens& tokens) const {
-  const sentencepiece::SentencePieceProcessor& target = tokenizer(Side::target).processor;
+Tokens Vocabulary::framed(Side side, std::span<const Token> tokens) const {
+  Tokens all;
+  all.reserve(tokens.size() + 2);
+  if (tag(side) != no_token) all.push_back(tag(side));
+  all.insert(all.end(), tokens.begin(), tokens.end());
+  all.push_back(eos_);
+  return all;
+}
+
+std::span<const Token> Vocabulary::words_of(Side side, std::span<const Token> sentence) const {
+  const bool tagged =
+      sentence.front() == tag(side) || !language_tag(piece(sentence.front())).empty();
+  return sentence.first(sentence.size() - 1).subspan(tagged ? 1 : 0);
+}
+
+std::string Vocabulary::decode(std::span<const Token> tokens, Side side) const {
+  const sentencepiece::SentencePieceProcessor& model = tokenizer(side).processor;
   std::vector<std::string> pieces;
   pieces.reserve(tokens.size());
   for (const Token token : tokens) {
     std::string& text = pieces.emplace_back(piece(token));
-    // A piece that only the source's model has would keep its mark for a space.
-    if (!target.IsUnknown(target.PieceToId(text))) continue;
+    // A piece that only the other side's model has would keep its mark for a space.
+    if (!model.IsUnknown(model.PieceToId(text))) continue;
     for (std::size_t at = 0; (at = text.find(mark_of_space, at)) != std::string::npos;) {
       text.replace(at, mark_of_space.size(), " ");
     }
   }
   // A model with byte pieces can spell a tab or the end of a line.
-  return text::clean(target.DecodePieces(pieces)).value_or("");
+  return text::clean(model.DecodePieces(pieces)).value_or("");
 }
 
 void Vocabulary::find_missing(Side side, std::string_view line, Pieces& missing) const {

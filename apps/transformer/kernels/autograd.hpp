@@ -57,6 +57,11 @@ class GradientSum {
   at::Tensor sum_;
 };
 
+inline variable_list dense(variable_list tensors) {
+  for (at::Tensor& tensor : tensors) tensor = tensor.contiguous();
+  return tensors;
+}
+
 /// `Function::apply` takes no undefined tensor.
 inline std::optional<at::Tensor> if_defined(const at::Tensor& tensor) {
   return tensor.defined() ? std::optional(tensor) : std::nullopt;

@@ -87,7 +87,11 @@ class Checker {
           {input(33, 24), weights(width, 24), weights(1, width), weights(33, width),
            weights(1, width), weights(1, width)},
           [](const Kernels& with, const Tensors& in) {
-            return both(with.add_and_norm(in[0], {in[1], in[2]}, {0.3, 1}, in[3], {in[4], in[5]}));
+            const Affine norm{in[4], in[5]};
+            const Hidden pre = with.add_and_norm(in[0], {in[1], in[2]}, {0.2, 5},
+                                                 with.layer_norm(in[3], norm), norm);
+            return both(with.add_and_norm(in[0], {in[1], in[2]}, {0.3, 1}, {pre.exact}, norm)) +
+                   pre.sum;
           });
   }
 
@@ -98,8 +102,15 @@ class Checker {
     };
     check("output loss", inputs, [&](const Kernels& with, const Tensors& in) {
       const at::Tensor labels = at::arange(40, in[0].options().dtype(at::kLong)) * 15;
-      const Losses losses = with.output_loss(in[0], layer_of(in), labels, 0.1);
+      const Losses losses = with.output_loss(in[0], layer_of(in), {labels, 0.1});
       return at::stack({losses.smoothed, losses.nll});
+    });
+    check("loss of two passes and a teacher", inputs, [&](const Kernels& with, const Tensors& in) {
+      const at::Tensor taught = at::arange(60, in[0].options().dtype(at::kLong)).view({20, 3}) * 9;
+      const at::Tensor logs = std::get<0>(noise({20, 3}, 1).sort(1, /*descending=*/true));
+      const Targets targets{
+          taught.select(1, 1).contiguous(), 0.1, 1.5, 0.4, {logs.to(in[0].device()), taught}};
+      return with.output_loss(in[0], layer_of(in), targets).smoothed;
     });
     check("search for the best classes", inputs, [&](const Kernels& with, const Tensors& in) {
       const at::NoGradGuard no_grad;

@@ -7,9 +7,11 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "apps/transformer/kernels/activation.hpp"
+#include "apps/transformer/kernels/draw.hpp"
 #include "apps/transformer/kernels/dropout_mask.hpp"
 
 namespace lockstep::transformer {
@@ -46,7 +48,7 @@ struct Affine {
   at::Tensor bias;
 };
 
-/// The residual stream, in 32 bits. A kernel that writes it may also write the copy that the next
+/// What a sublayer reads, in 32 bits. A kernel that writes it may also write the copy that the next
 /// product reads, and then adds up the gradients of the two itself.
 struct Hidden {
   at::Tensor exact;
@@ -55,6 +57,10 @@ struct Hidden {
   /// its backward pass, so a product need not keep `exact` as well.
   at::Tensor normal{};
   Affine norm{};
+  /// What went into the norm. Only a pre-norm model keeps it, since that is its residual.
+  at::Tensor sum{};
+
+  [[nodiscard]] const at::Tensor& residual() const { return sum.defined() ? sum : exact; }
 };
 
 /// What the encoder or the decoder reads, on the host.
@@ -95,15 +101,31 @@ struct OutputLayer {
 /// Of all classes for each row, in 32 bits.
 at::Tensor log_probabilities(const at::Tensor& hidden, const OutputLayer& layer);
 
-struct Losses {
-  at::Tensor smoothed;  ///< Summed over the rows.
-  at::Tensor nll;       ///< The same without label smoothing, and without a gradient.
-};
-
 /// Each is `[rows, count]`, with the likeliest class first.
 struct BestClasses {
   at::Tensor log_probabilities;
   at::Tensor classes;
+};
+
+/// What the logits are trained towards. Its tensors are dense.
+struct Targets {
+  /// How many neighbouring rows predict each label.
+  [[nodiscard]] std::int64_t passes() const { return consistency > 0 ? 2 : 1; }
+
+  at::Tensor labels;
+  double smoothing = 0;
+  /// If it is not 0, each label has two rows. With their distributions p and q, the loss gains this
+  /// times KL(p | q) + KL(q | p).
+  double consistency = 0;
+  /// This share of the target goes from the smoothed label to a teacher's classes, in proportion
+  /// to their probabilities. The teacher has a row for each label.
+  double teacher_weight = 0;
+  BestClasses teacher{};
+};
+
+struct Losses {
+  at::Tensor smoothed;  ///< All that `Targets` asks for, summed over the rows.
+  at::Tensor nll;       ///< That of the labels alone, without a gradient.
 };
 
 inline constexpr double norm_epsilon = 1e-5;
@@ -115,8 +137,8 @@ inline bool allows_tf32() {
 }
 
 /// The operations that a Transformer spends its time in. All tensors are packed, `[tokens, width]`,
-/// and all results but the last two are differentiable. The first argument's type is the precision
-/// to compute in. Parameters may be in that type or in 32 bits.
+/// and all results but the last three are differentiable. The first argument's type is the
+/// precision to compute in. Parameters may be in that type or in 32 bits.
 class Kernels {
  public:
   virtual ~Kernels() = default;
@@ -155,14 +177,18 @@ class Kernels {
   /// The result is in 32 bits.
   [[nodiscard]] virtual at::Tensor dropout(const at::Tensor& x, DropoutMask mask) const = 0;
 
-  /// How each sublayer ends: norm(dropout(out(x)) + residual). The residual is in 32 bits.
+  /// How a pre-norm stack begins. `x` is in 32 bits, and becomes the result's `sum`.
+  [[nodiscard]] virtual Hidden layer_norm(const at::Tensor& x, const Affine& norm) const = 0;
+
+  /// How each sublayer ends: norm(dropout(out(x)) + input.residual()). The result has a `sum` if
+  /// the sublayer's input has one.
   [[nodiscard]] virtual Hidden add_and_norm(const at::Tensor& x, const Affine& out,
-                                            DropoutMask mask, const at::Tensor& residual,
+                                            DropoutMask mask, const Hidden& input,
                                             const Affine& norm) const = 0;
 
-  /// The label-smoothed cross-entropy of the logits.
+  /// The cross-entropy of the logits.
   [[nodiscard]] virtual Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer,
-                                           const at::Tensor& labels, double smoothing) const = 0;
+                                           const Targets& targets) const = 0;
 
   /// The log-probability of each row's label. By default, it is ATen's.
   [[nodiscard]] virtual at::Tensor score(const at::Tensor& hidden, const OutputLayer& layer,
@@ -171,6 +197,12 @@ class Kernels {
   /// `count` is at most the number of classes. A row with a NaN gets NaN.
   [[nodiscard]] virtual BestClasses best_classes(const at::Tensor& hidden, const OutputLayer& layer,
                                                  std::int64_t count) const = 0;
+
+  /// One class for each row, with its log-probability in the model. `uniforms` are on the host.
+  /// By default, it is ATen's.
+  [[nodiscard]] virtual BestClasses draw_classes(const at::Tensor& hidden, const OutputLayer& layer,
+                                                 const Draw& draw,
+                                                 std::span<const double> uniforms) const;
 };
 
 /// Plain compositions of ATen operations, for any device.

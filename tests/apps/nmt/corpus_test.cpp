@@ -1,4 +1,4 @@
-#include "apps/nmt/corpus_cache.hpp"
+#include "apps/nmt/data/corpus_cache.hpp"
 #include "apps/nmt/vocabulary/learning.hpp"
 #include "lockstep/files.hpp"
 #include "tests/support/helpers.hpp"

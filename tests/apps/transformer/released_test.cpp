@@ -1,5 +1,5 @@
-#include "apps/nmt/corpus_batches.hpp"
-#include "apps/nmt/corpus_cache.hpp"
+#include "apps/nmt/data/corpus_batches.hpp"
+#include "apps/nmt/data/corpus_cache.hpp"
 #include "apps/nmt/model_directory.hpp"
 #include "lockstep/trainer.hpp"
 #include "tests/support/helpers.hpp"
@@ -19,8 +19,8 @@ TEST(Released, CheckpointOfFormat1Resumes) {
   fs::copy(released / "checkpoints", run / "checkpoints", fs::copy_options::recursive);
   const text::ParallelText text(
       {(released / "source.txt").string(), (released / "target.txt").string()});
-  const nmt::WeightedCorpus corpus{nmt::cached_corpus(run / "cache", text, model.vocabulary, 100)};
-  nmt::CorpusBatches batches({&corpus, 1}, 1000, 1);
+  const nmt::Corpus corpus = nmt::cached_corpus(run / "cache", text, model.vocabulary, 100);
+  nmt::CorpusBatches batches({&corpus, 1}, {1000, 1});
   struct : Callback {
     void on_update(const UpdateReport& report) override { seen.push_back(report); }
     std::vector<UpdateReport> seen;

@@ -19,6 +19,13 @@ inline void expect_close(const at::Tensor& actual, const at::Tensor& expected) {
 inline constexpr nmt::ModelConfig small{
     .encoder = {2, 48, 2}, .decoder = {2, 48, 2}, .width = 32, .vocabulary = 50};
 
+inline nmt::ModelConfig with_pre_norm_and_rdrop(nmt::ModelConfig config) {
+  config.norm = nmt::Norm::pre;
+  config.start_token = 0;
+  config.rdrop_alpha = 3;
+  return config;
+}
+
 inline torch::Tensors random_batch(const std::vector<std::int64_t>& sources,
                                    const std::vector<std::int64_t>& targets) {
   torch::Tensors batch{{"source_lengths", at::tensor(sources)},

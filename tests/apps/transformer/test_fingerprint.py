@@ -12,6 +12,7 @@ from conftest import RELEASED, events, fine_tuning, lockstep, training, weights
 
 FROM_TEXT = "8fc3ae9f22 d4eb6e0223 c25ebe2b38 8539acb1ef"
 FINE_TUNED = "30e442b235 069ad03bc2 785729bfc0 4e1c1d71d3"
+STUDENT = "30e442b235 577a7cbbd8 45ef116e59 5fc6ba602f"
 
 # The other libraries' own caps, at their lowest and at AVX2.
 OLDEST = {"ATEN_CPU_CAPABILITY": "default", "ONEDNN_MAX_CPU_ISA": "SSE41"}
@@ -70,3 +71,28 @@ def test_a_small_model_on_every_set(tmp_path, instruction_sets, monkeypatch, set
         flags = [*FLAGS, "--lr-scheduler", "inverse_sqrt", *machine]
         lockstep(*fine_tuning(tmp_path / isa, *flags))
         assert fingerprint(tmp_path / isa, RELEASED / "source.txt", machine) == FINE_TUNED, isa
+
+
+@pytest.mark.parametrize("setting", SETTINGS, ids=lambda each: f"{each[0]} threads")
+def test_a_student_with_every_option(tmp_path, instruction_sets, monkeypatch, setting):
+    """Each setting takes another instruction set, and stops half way."""
+    isa = instruction_sets[-SETTINGS.index(setting) % len(instruction_sets)]
+    machine = machine_flags(monkeypatch, isa, *setting)
+    run, model = tmp_path / "run", RELEASED / "model"
+    flags = ["--norm", "pre", "--encoder-layers", 2, "--decoder-layers", 1, "--width", 16]
+    flags += ["--ffn-width", 24, "--heads", 2, "--activation", "gelu", "--rdrop-alpha", 2]
+    flags += ["--teacher", model, model, "--distill", "both", "--optimizer", "schedule_free"]
+    flags += ["--subword-dropout", 0.2, "--upper-case", 0.1, "--title-case", 0.1, "--typos", 0.3]
+    flags += ["--join-sentences", 0.3, "--stages", "{epochs: 2, weights: [3]}", "{weights: [9]}"]
+    for side in ["source", "target"]:
+        flags += [
+            f"--{side}",
+            RELEASED / f"{side}.txt",
+            f"--valid-{side}",
+            RELEASED / f"{side}.txt",
+        ]
+    arguments = training(RELEASED, run, *FLAGS, *flags, *machine, "--max-tokens", 100)
+    lockstep(*arguments, "--max-updates", 60)
+    lockstep(*arguments)
+    sampling = ["--sampling", "--top-p", 0.9, "--temperature", 0.8, *machine]
+    assert fingerprint(run, RELEASED / "source.txt", sampling) == STUDENT

@@ -53,7 +53,9 @@ Outcome train(CoordinatorOptions options, const nmt::ModelConfig& config = one_l
     replicas.update();
   }
   const auto search = [](const nmt::Tokens& source) {
-    return nmt::SearchJob{{source, {7, 8}}, 0, {.beam = 3, .n_best = 2}}.pack();
+    const nmt::SearchOptions how{
+        .beam = 3, .n_best = 2, .samples = source.size() == 3, .sampling = {1.5, 9, 0.9}};
+    return nmt::SearchJob{{source, {7, 8}}, 0, how, {{1}, {2}}}.pack();
   };
   return {replicas.evaluate({counting({2})}).mean_loss(), replicas.model_state(),
           replicas.map(nmt::SearchJob::name, {search({17, 18, 19, 0}), search({3, 4, 5})})};
@@ -61,12 +63,13 @@ Outcome train(CoordinatorOptions options, const nmt::ModelConfig& config = one_l
 
 class ShortRun : public OnPool {
  protected:
-  static void expect_to_learn_to_the_same_bits(Precision precision) {
-    const Outcome alone = train(Pool{GetParam().backend, 1}.with({.precision = precision}));
+  static void expect_to_learn_to_the_same_bits(Precision precision,
+                                               const nmt::ModelConfig& config = one_layer) {
+    const Outcome alone = train(Pool{GetParam().backend, 1}.with({.precision = precision}), config);
     EXPECT_LT(alone.loss, 1);
     EXPECT_THAT(nmt::SearchJob::unpack_answer(alone.translations.at(1)),
                 testing::ElementsAre(testing::SizeIs(2), testing::SizeIs(2)));
-    const Outcome shared = train(on_pool({.precision = precision}));
+    const Outcome shared = train(on_pool({.precision = precision}), config);
     EXPECT_TRUE(shared.weights == alone.weights);
     EXPECT_EQ(shared.translations, alone.translations);
   }
@@ -77,6 +80,13 @@ RUN_ON(gpu, Gpu, ShortRun, 2);
 TEST_P(ShortRun, LearnsToTheSameBitsInFp32) { expect_to_learn_to_the_same_bits(Precision::fp32); }
 TEST_P(ShortRun, LearnsToTheSameBitsInBf16) { expect_to_learn_to_the_same_bits(Precision::bf16); }
 TEST_P(ShortRun, LearnsToTheSameBitsInFp16) { expect_to_learn_to_the_same_bits(Precision::fp16); }
+
+TEST_P(ShortRun, LearnsToTheSameBitsWithPreNormAndRDrop) {
+  nmt::ModelConfig config = one_layer;
+  config.norm = nmt::Norm::pre;
+  config.rdrop_alpha = 1;
+  expect_to_learn_to_the_same_bits(Precision::bf16, config);
+}
 
 TEST_P(ShortRun, RoundsItsProductsUnderTf32OnAGpuAndNotOnTheCpu) {
   const auto alone_in = [](Precision precision) {
@@ -97,7 +107,8 @@ TEST_P(ShortRun, LearnsWithReferenceKernelsAndFastReduction) {
 /// Plays a replica on which no weight arrives before the model has asked for it.
 class LateWeights final : private Gradients {
  public:
-  LateWeights() {
+  explicit LateWeights(const nmt::ModelConfig& config)
+      : model_(transformer::translation_model()({config.to_json()})) {
     for (const TensorSpec& parameter : model_->spec().parameters) {
       const std::size_t count = byte_size(DType::f32, parameter.shape) / sizeof(float);
       initial_.emplace_back(count);
@@ -139,16 +150,20 @@ class LateWeights final : private Gradients {
   Arrays initial_;
   Arrays bound_;
   Arrays gradients_;
-  std::unique_ptr<Model> model_ = transformer::translation_model()({one_layer.to_json()});
+  std::unique_ptr<Model> model_;
 };
 
 TEST(Transformer, AwaitsEachLayersWeightsJustBeforeItReadsThem) {
-  LateWeights replica;
+  LateWeights replica(one_layer);
   const auto [loss, awaited] = replica.pass();
   EXPECT_EQ(loss, replica.pass().first);
   EXPECT_TRUE(replica.model().awaits_weights());
   const std::size_t last = replica.model().spec().parameters.size() - 1;
   EXPECT_THAT(awaited, testing::ElementsAre(0, testing::Lt(last), last));
+
+  nmt::ModelConfig pre_norm = one_layer;
+  pre_norm.norm = nmt::Norm::pre;
+  EXPECT_TRUE(std::isfinite(LateWeights(pre_norm).pass().first));
 }
 
 }  // namespace

@@ -33,9 +33,38 @@ TEST(Transformer, HasTheSameGradientWithFusedAndReferenceKernels) {
   fused.attention_dropout = 0.3;
   fused.activation_dropout = 0.1;
   fused.label_smoothing = 0.1;
-  nmt::ModelConfig reference = fused;
-  reference.fused_kernels = false;
-  expect_all_close(gradients_of(fused, {batch}), gradients_of(reference, {batch}));
+  for (const nmt::ModelConfig& config : {fused, with_pre_norm_and_rdrop(fused)}) {
+    nmt::ModelConfig reference = config;
+    reference.fused_kernels = false;
+    expect_all_close(gradients_of(config, {batch}), gradients_of(reference, {batch}));
+  }
+}
+
+TEST(Transformer, HasThePlainLossUnderRDropOnlyWhereItsTwoPassesAgree) {
+  at::manual_seed(3);
+  const torch::Tensors batch = random_batch({4, 11, 1}, {6, 9, 3});
+  nmt::ModelConfig config = small;
+  config.rdrop_alpha = 5;
+  expect_all_close(gradients_of(config, {batch}), gradients_of(small, {batch}));
+
+  // The passes do not depend on alpha, so the loss is a straight line in it.
+  config.dropout = 0.3;
+  const auto loss_with = [&](double alpha) {
+    config.rdrop_alpha = alpha;
+    return gradients_of(config, {batch})[0].item<double>();
+  };
+  const double slope = loss_with(2) - loss_with(1);
+  EXPECT_GT(slope, 1);
+  EXPECT_NEAR(loss_with(6), loss_with(1) + 5 * slope, 1e-3);
+}
+
+TEST(Transformer, HasAsManyParametersAsItsConfigCounts) {
+  for (nmt::ModelConfig config : {small, with_pre_norm_and_rdrop(small)}) {
+    config.decoder = {1, 24, 4};
+    std::int64_t count = 0;
+    for (const at::Tensor& parameter : Transformer(config).parameters()) count += parameter.numel();
+    EXPECT_EQ(config.parameters(), count);
+  }
 }
 
 TEST(Transformer, HasTheSameBitsOnAnyNumberOfThreads) {
@@ -47,12 +76,14 @@ TEST(Transformer, HasTheSameBitsOnAnyNumberOfThreads) {
   config.activation = nmt::Activation::gelu;
   config.dropout = config.attention_dropout = config.activation_dropout = 0.1;
   const int usual = at::get_num_threads();
-  at::set_num_threads(1);
-  const Inputs expected = gradients_of(config, {batch});
-  for (const int threads : {2, 3, 7}) {
-    at::set_num_threads(threads);
-    EXPECT_TRUE(std::ranges::equal(gradients_of(config, {batch}), expected, &at::Tensor::equal))
-        << threads;
+  for (const nmt::ModelConfig& each : {config, with_pre_norm_and_rdrop(config)}) {
+    at::set_num_threads(1);
+    const Inputs expected = gradients_of(each, {batch});
+    for (const int threads : {2, 3, 7}) {
+      at::set_num_threads(threads);
+      EXPECT_TRUE(std::ranges::equal(gradients_of(each, {batch}), expected, &at::Tensor::equal))
+          << threads;
+    }
   }
   at::set_num_threads(usual);
 }
@@ -114,7 +145,7 @@ TEST(CachedDecoder, ScoresReorderedPrefixesAsTheWholeModelDoes) {
       return model.loss(batch, {}).sum.item<double>();
     };
 
-    const auto decoder = cached_decoder(model);
+    const auto decoder = cached_decoder(Ensemble(model));
     decoder->start(sources);
     decoder->step({{{0}, {1}, {2}}}, 1);
     decoder->step({{{0, 0, 11}, {0, 0, 12}, {1, 1, 13}, {2, 2, 14}}}, 1);

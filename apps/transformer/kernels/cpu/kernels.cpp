@@ -47,14 +47,18 @@ class CpuKernels final : public Kernels {
     return cpu::dropout(x, mask);
   }
 
+  [[nodiscard]] Hidden layer_norm(const at::Tensor& x, const Affine& norm) const override {
+    return cpu::layer_norm(x, norm);
+  }
+
   [[nodiscard]] Hidden add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
-                                    const at::Tensor& residual, const Affine& norm) const override {
-    return cpu::add_and_norm(*layers_, x, out, mask, residual, norm);
+                                    const Hidden& input, const Affine& norm) const override {
+    return cpu::add_and_norm(*layers_, x, out, mask, input, norm);
   }
 
   [[nodiscard]] Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer,
-                                   const at::Tensor& labels, double smoothing) const override {
-    return cpu::output_loss(*output_, hidden, layer, labels, static_cast<float>(smoothing));
+                                   const Targets& targets) const override {
+    return cpu::output_loss(*output_, hidden, layer, targets);
   }
 
   [[nodiscard]] at::Tensor score(const at::Tensor& hidden, const OutputLayer& layer,
@@ -65,6 +69,12 @@ class CpuKernels final : public Kernels {
   [[nodiscard]] BestClasses best_classes(const at::Tensor& hidden, const OutputLayer& layer,
                                          std::int64_t count) const override {
     return cpu::best_classes(*output_, hidden, layer, count);
+  }
+
+  [[nodiscard]] BestClasses draw_classes(const at::Tensor& hidden, const OutputLayer& layer,
+                                         const Draw& draw,
+                                         std::span<const double> uniforms) const override {
+    return cpu::draw_classes(*output_, hidden, layer, draw, uniforms);
   }
 
  private:

@@ -16,14 +16,18 @@ at::Tensor attention(const AttentionInput& input, const AttentionPattern& patter
 at::Tensor linear(const Multiplier& multiplier, const Hidden& x, const Affine& layer,
                   bool rectified);
 Hidden add_and_norm(const Multiplier& multiplier, const at::Tensor& x, const Affine& out,
-                    DropoutMask mask, const at::Tensor& residual, const Affine& norm);
+                    DropoutMask mask, const Hidden& input, const Affine& norm);
+Hidden layer_norm(const at::Tensor& x, const Affine& norm);
 
 Losses output_loss(const Multiplier& multiplier, const at::Tensor& hidden, const OutputLayer& layer,
-                   const at::Tensor& labels, float smoothing);
+                   const Targets& targets);
 at::Tensor score(const Multiplier& multiplier, const at::Tensor& hidden, const OutputLayer& layer,
                  const at::Tensor& labels);
 BestClasses best_classes(const Multiplier& multiplier, const at::Tensor& hidden,
                          const OutputLayer& layer, std::int64_t count);
+BestClasses draw_classes(const Multiplier& multiplier, const at::Tensor& hidden,
+                         const OutputLayer& layer, const Draw& draw,
+                         std::span<const double> uniforms);
 
 inline simd::Rows rows_of(const at::Tensor& matrix) {
   TORCH_CHECK(matrix.is_cpu() && matrix.dim() == 2 && matrix.stride(1) == 1,

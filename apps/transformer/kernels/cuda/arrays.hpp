@@ -67,11 +67,6 @@ inline cuda::Stream stream_of(const variable_list& parts) {
 
 inline Hidden hidden_of(const variable_list& parts) { return {parts.front(), parts.back()}; }
 
-inline variable_list dense(variable_list tensors) {
-  for (at::Tensor& tensor : tensors) tensor = tensor.contiguous();
-  return tensors;
-}
-
 /// Lists of numbers that go to the device in one copy, without a wait.
 class Indexes {
  public:

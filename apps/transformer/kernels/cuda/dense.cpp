@@ -65,31 +65,41 @@ struct Linear : Function<Linear> {
   }
 };
 
+/// Its results are the parts of a `Hidden`, and then the sum if that is kept.
 struct AddAndNorm : Function<AddAndNorm> {
+  struct Call {
+    DropoutMask mask;
+    bool keeps_sum;
+  };
+
   static variable_list forward(AutogradContext* context, const at::Tensor& x,
                                const at::Tensor& weight, const at::Tensor& bias,
                                const at::Tensor& residual, const at::Tensor& gain,
-                               const at::Tensor& shift, DropoutMask mask) {
+                               const at::Tensor& shift, Call call) {
     const at::Tensor working = in_type_of(x, weight);
     // Each thread of the kernel overwrites the elements that it has read.
     const at::Tensor normalized = project(x, working, bias, false);
     TORCH_CHECK(residual.sizes() == normalized.sizes(), "the residual has another shape");
     const at::Tensor scales = new_floats(x, x.size(0));
     variable_list output = new_hidden(x, residual.sizes(), x.scalar_type());
+    const cuda::Stream stream = stream_of(output);
+    float* sum =
+        call.keeps_sum ? output.emplace_back(at::empty_like(residual)).data_ptr<float>() : nullptr;
     cuda::launch(cuda::AddAndNorm{.type = real_of(x),
                                   .rows = size_of(residual, 0),
                                   .width = size_of(residual, 1),
                                   .input = normalized.const_data_ptr(),
-                                  .mask = mask,
+                                  .mask = call.mask,
                                   .residual = residual.const_data_ptr<float>(),
                                   .gain = parameter_of(gain),
                                   .shift = parameter_of(shift),
                                   .epsilon = static_cast<float>(norm_epsilon),
-                                  .output = stream_of(output),
+                                  .output = stream,
+                                  .sum = sum,
                                   .normalized = normalized.data_ptr(),
                                   .scales = scales.data_ptr<float>()});
     context->save_for_backward({x, working, weight, bias, gain, shift, normalized, scales});
-    Saved<DropoutMask>::store(context, mask);
+    Saved<Call>::store(context, call);
     return output;
   }
 
@@ -100,7 +110,10 @@ struct AddAndNorm : Function<AddAndNorm> {
     const GradientSum of_bias(bias);
     const GradientSum of_gain(gain);
     const GradientSum of_shift(shift);
-    const variable_list of_output = dense(gradients);
+    const Call& call = Saved<Call>::load(context);
+    const variable_list incoming = dense(gradients);
+    const variable_list of_output(incoming.begin(), incoming.end() - (call.keeps_sum ? 1 : 0));
+    const float* of_sum = call.keeps_sum ? incoming.back().const_data_ptr<float>() : nullptr;
     const int rows = size_of(normalized, 0);
     const int width = size_of(normalized, 1);
     const at::Tensor of_product = at::empty({rows, width}, x.options());
@@ -110,10 +123,11 @@ struct AddAndNorm : Function<AddAndNorm> {
                                           .rows = rows,
                                           .width = width,
                                           .of_output = stream_of(of_output),
+                                          .of_sum = of_sum,
                                           .normalized = normalized.const_data_ptr(),
                                           .scales = scales.const_data_ptr<float>(),
                                           .gain = parameter_of(gain),
-                                          .mask = Saved<DropoutMask>::load(context),
+                                          .mask = call.mask,
                                           .of_input = of_product.data_ptr(),
                                           .of_residual = of_residual.data_ptr<float>(),
                                           .band_sums = band_sums.data_ptr<float>(),
@@ -136,10 +150,13 @@ at::Tensor linear(const at::Tensor& x, const Affine& layer, bool rectified) {
   return Linear::apply(x.contiguous(), layer.weight, layer.bias, rectified);
 }
 
-Hidden add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
-                    const at::Tensor& residual, const Affine& norm) {
-  return hidden_of(AddAndNorm::apply(x.contiguous(), out.weight, out.bias, residual.contiguous(),
-                                     norm.weight, norm.bias, mask));
+Hidden add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask, const Hidden& input,
+                    const Affine& norm) {
+  variable_list parts =
+      AddAndNorm::apply(x.contiguous(), out.weight, out.bias, input.residual().contiguous(),
+                        norm.weight, norm.bias, AddAndNorm::Call{mask, input.sum.defined()});
+  if (!input.sum.defined()) return hidden_of(parts);
+  return {.exact = parts.front(), .rounded = parts[parts.size() - 2], .sum = parts.back()};
 }
 
 }  // namespace lockstep::transformer::gpu

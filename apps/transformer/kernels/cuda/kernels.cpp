@@ -20,12 +20,19 @@ class GpuKernels final : public Kernels {
                                                 : gpu::linear_of_any_width(x, layer, rectified);
   }
 
+  [[nodiscard]] Hidden layer_norm(const at::Tensor& x, const Affine& norm) const override {
+    return {.exact = gpu::layer_norm(x, norm), .sum = x};
+  }
+
   [[nodiscard]] Hidden add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
-                                    const at::Tensor& residual, const Affine& norm) const override {
-    if (is_whole_packs(residual.size(1)) && residual.size(1) <= cuda::widest_norm) {
-      return gpu::add_and_norm(x, out, mask, residual, norm);
+                                    const Hidden& input, const Affine& norm) const override {
+    const std::int64_t width = out.weight.size(0);
+    if (is_whole_packs(width) && width <= cuda::widest_norm) {
+      return gpu::add_and_norm(x, out, mask, input, norm);
     }
-    return {gpu::layer_norm(gpu::dropout_add(linear(x, out, false), mask, residual), norm)};
+    const Hidden y =
+        layer_norm(gpu::dropout_add(linear(x, out, false), mask, input.residual()), norm);
+    return input.sum.defined() ? y : Hidden{y.exact};
   }
 
   [[nodiscard]] at::Tensor dropout(const at::Tensor& x, DropoutMask mask) const override {
@@ -40,8 +47,8 @@ class GpuKernels final : public Kernels {
   }
 
   [[nodiscard]] Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer,
-                                   const at::Tensor& labels, double smoothing) const override {
-    return gpu::output_loss(hidden, layer, labels, static_cast<float>(smoothing));
+                                   const Targets& targets) const override {
+    return gpu::output_loss(hidden, layer, targets);
   }
 
   [[nodiscard]] BestClasses best_classes(const at::Tensor& hidden, const OutputLayer& layer,

@@ -14,8 +14,8 @@ Hidden embed(const InputLayer& layer, const InputTokens& input, DropoutMask mask
 at::Tensor linear(const at::Tensor& x, const Affine& layer, bool rectified);
 
 /// For a width that is a multiple of `cuda::wide`, and at most `cuda::widest_norm`.
-Hidden add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
-                    const at::Tensor& residual, const Affine& norm);
+Hidden add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask, const Hidden& input,
+                    const Affine& norm);
 
 at::Tensor linear_of_any_width(const at::Tensor& x, const Affine& layer, bool rectified);
 at::Tensor layer_norm(const at::Tensor& x, const Affine& norm);
@@ -23,8 +23,7 @@ at::Tensor layer_norm(const at::Tensor& x, const Affine& norm);
 /// dropout(x) + residual, in 32 bits. The residual may be undefined.
 at::Tensor dropout_add(const at::Tensor& x, DropoutMask mask, const at::Tensor& residual = {});
 
-Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer, const at::Tensor& labels,
-                   float smoothing);
+Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer, const Targets& targets);
 BestClasses best_classes(const at::Tensor& hidden, const OutputLayer& layer, std::int64_t count);
 
 enum class AttentionKernel : std::uint8_t { plain, mma, flash };

@@ -7,8 +7,11 @@ namespace lockstep::transformer::gpu {
 namespace {
 
 /// The logits' gradient is stored times this, since it comes before the loss scale does. It lies
-/// between -1 and 1, and most of it is near 1 / classes, where fp16 has few digits left.
-constexpr float logit_gradient_scale = 1 << 14;
+/// between -1 and 1, and most of it is near 1 / classes, where fp16 has few digits left. That of
+/// the divergences has no such bound, so it gets room above.
+float logit_gradient_scale(const Targets& targets) {
+  return targets.consistency > 0 ? 1 << 8 : 1 << 14;
+}
 
 /// Enough for the products to fill a GPU: 128 MiB of logits in half precision.
 std::int64_t rows_at_once(std::int64_t classes) {
@@ -30,19 +33,33 @@ void write_logits(const at::Tensor& hidden, const at::Tensor& table, const at::T
   if (bias.defined()) logits.narrow(1, 0, bias.size(0)) += bias;
 }
 
-/// Writes each row's smoothed and plain loss to `losses`, `[rows, 2]`, and overwrites the logits
-/// with the former's gradient.
-void cross_entropy(const at::Tensor& logits, std::int64_t classes, const at::Tensor& labels,
-                   float smoothing, const at::Tensor& losses) {
-  cuda::launch(cuda::CrossEntropy{.logits = logits.data_ptr(),
-                                  .type = real_of(logits),
-                                  .rows = size_of(logits, 0),
-                                  .classes = static_cast<int>(classes),
-                                  .stride = size_of(logits, 1),
-                                  .labels = labels.const_data_ptr<std::int64_t>(),
-                                  .smoothing = smoothing,
-                                  .gradient_scale = logit_gradient_scale,
-                                  .losses = losses.data_ptr<float>()});
+/// The logits are those of the targets from `first` on. It writes their smoothed and plain losses
+/// to `losses`, `[all targets, 2]`, and overwrites the logits with the former's gradient.
+void cross_entropy(const at::Tensor& logits, std::int64_t classes, const Targets& targets,
+                   std::int64_t first, const at::Tensor& losses) {
+  cuda::CrossEntropy work{.logits = logits.data_ptr(),
+                          .type = real_of(logits),
+                          .targets = static_cast<int>(logits.size(0) / targets.passes()),
+                          .classes = static_cast<int>(classes),
+                          .stride = size_of(logits, 1),
+                          .labels = targets.labels.const_data_ptr<std::int64_t>() + first,
+                          .smoothing = static_cast<float>(targets.smoothing),
+                          .consistency = static_cast<float>(targets.consistency),
+                          .teacher_weight = static_cast<float>(targets.teacher_weight),
+                          .teacher_count = 0,
+                          .teacher_classes = nullptr,
+                          .teacher_log_probabilities = nullptr,
+                          .gradient_scale = logit_gradient_scale(targets),
+                          .losses = losses.data_ptr<float>() + 2 * first};
+  if (targets.teacher_weight > 0) {
+    const auto& [log_probabilities, best] = targets.teacher;
+    TORCH_CHECK(best.size(1) <= cuda::most_teacher_classes, "the teacher names too many classes");
+    work.teacher_count = size_of(best, 1);
+    work.teacher_classes = best.const_data_ptr<std::int64_t>() + first * best.size(1);
+    work.teacher_log_probabilities =
+        log_probabilities.const_data_ptr<float>() + first * best.size(1);
+  }
+  cuda::launch(work);
 }
 
 /// Takes some rows at a time from hidden state to logits, loss and both gradients, so that all the
@@ -50,23 +67,23 @@ void cross_entropy(const at::Tensor& logits, std::int64_t classes, const at::Ten
 struct OutputLoss : Function<OutputLoss> {
   struct Call {
     at::Tensor bias;
-    float smoothing;
+    const Targets& targets;
     bool with_gradients;
   };
 
   static variable_list forward(AutogradContext* context, const at::Tensor& hidden,
-                               const at::Tensor& embedding, const at::Tensor& labels,
-                               const Call& call) {
+                               const at::Tensor& embedding, const Call& call) {
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     const std::int64_t rows = hidden.size(0);
     const std::int64_t classes = embedding.size(0);
     const std::int64_t chunk_rows = rows_at_once(classes);
-    TORCH_CHECK(labels.numel() == rows, "each row needs a label");
+    const std::int64_t passes = call.targets.passes();
+    TORCH_CHECK(call.targets.labels.numel() * passes == rows, "each row needs a label");
 
     const at::Tensor table = padded_table(embedding, hidden.scalar_type());
     const at::Tensor buffer = hidden.new_empty({std::min(rows, chunk_rows), table.size(0)});
     const at::TensorOptions floats = hidden.options().dtype(at::kFloat);
-    const at::Tensor losses = at::empty({rows, 2}, floats);
+    const at::Tensor losses = at::empty({rows / passes, 2}, floats);
     at::Tensor hidden_gradient;
     at::Tensor embedding_gradient;
     if (call.with_gradients) {
@@ -79,14 +96,14 @@ struct OutputLoss : Function<OutputLoss> {
       const auto chunk_of = [&](const at::Tensor& all) { return all.narrow(0, first, count); };
       const at::Tensor logits = buffer.narrow(0, 0, count);
       write_logits(chunk_of(hidden), table, call.bias, logits);
-      cross_entropy(logits, classes, chunk_of(labels).contiguous(), call.smoothing,
-                    chunk_of(losses));
+      cross_entropy(logits, classes, call.targets, first / passes, losses);
       if (!call.with_gradients) continue;
       add_product(logits, table, chunk_of(hidden_gradient));
       add_product(logits.t(), chunk_of(hidden), embedding_gradient);
     }
 
     context->save_for_backward({hidden_gradient, embedding_gradient, embedding});
+    Saved<float>::store(context, logit_gradient_scale(call.targets));
     const auto total = [&](int column) {
       return losses.select(1, column).sum(at::kDouble).to(at::kFloat);
     };
@@ -98,20 +115,18 @@ struct OutputLoss : Function<OutputLoss> {
   /// Autograd rounds the first result to the type of `hidden`, by now with the loss scale in it.
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     const auto [hidden_gradient, embedding_gradient, embedding] = saved_tensors<3>(context);
-    const at::Tensor factor = gradients[0] / logit_gradient_scale;
+    const at::Tensor factor = gradients[0] / Saved<float>::load(context);
     const GradientSum of_embedding(embedding);
     of_embedding->addcmul_(embedding_gradient.narrow(0, 0, embedding.size(0)), factor);
-    return {hidden_gradient * factor, of_embedding.rest(), {}, {}};
+    return {hidden_gradient * factor, of_embedding.rest(), {}};
   }
 };
 
 }  // namespace
 
-Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer, const at::Tensor& labels,
-                   float smoothing) {
-  const variable_list losses =
-      OutputLoss::apply(hidden, layer.embedding, labels,
-                        OutputLoss::Call{layer.bias, smoothing, at::GradMode::is_enabled()});
+Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer, const Targets& targets) {
+  const variable_list losses = OutputLoss::apply(
+      hidden, layer.embedding, OutputLoss::Call{layer.bias, targets, at::GradMode::is_enabled()});
   return {losses[0], losses[1]};
 }
 

@@ -116,17 +116,36 @@ class ReferenceKernels final : public Kernels {
     return x * factors_at(indexes, mask);
   }
 
+  [[nodiscard]] Hidden layer_norm(const at::Tensor& x, const Affine& norm) const override {
+    return {.exact = at::layer_norm(x, x.size(1), norm.weight.to(at::kFloat),
+                                    norm.bias.to(at::kFloat), norm_epsilon),
+            .sum = x};
+  }
+
   [[nodiscard]] Hidden add_and_norm(const at::Tensor& x, const Affine& out, DropoutMask mask,
-                                    const at::Tensor& residual, const Affine& norm) const override {
-    return {at::layer_norm(dropout(linear(x, out, false), mask) + residual, residual.size(1),
-                           norm.weight.to(at::kFloat), norm.bias.to(at::kFloat), norm_epsilon)};
+                                    const Hidden& input, const Affine& norm) const override {
+    const Hidden y = layer_norm(dropout(linear(x, out, false), mask) + input.residual(), norm);
+    return input.sum.defined() ? y : Hidden{y.exact};
   }
 
   [[nodiscard]] Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer,
-                                   const at::Tensor& labels, double smoothing) const override {
+                                   const Targets& targets) const override {
+    const auto for_rows = [&](const at::Tensor& x) {
+      return x.repeat_interleave(targets.passes(), 0);
+    };
     const at::Tensor all = log_probabilities(hidden, layer);
-    const at::Tensor nll = -all.gather(1, labels.unsqueeze(1)).sum();
-    return {(1 - smoothing) * nll - smoothing * all.mean(1).sum(), nll.detach()};
+    const at::Tensor nll = -all.gather(1, for_rows(targets.labels).unsqueeze(1)).sum();
+    at::Tensor loss = (1 - targets.smoothing) * nll - targets.smoothing * all.mean(1).sum();
+    if (targets.teacher_weight > 0) {
+      const at::Tensor shares = for_rows(targets.teacher.log_probabilities.softmax(1));
+      const at::Tensor taught = -(shares * all.gather(1, for_rows(targets.teacher.classes))).sum();
+      loss = at::lerp(loss, taught, targets.teacher_weight);
+    }
+    if (targets.consistency > 0) {
+      const std::vector<at::Tensor> two = all.unflatten(0, {-1, 2}).unbind(1);
+      loss = loss + targets.consistency * ((two[0].exp() - two[1].exp()) * (two[0] - two[1])).sum();
+    }
+    return {loss, nll.detach()};
   }
 
   [[nodiscard]] BestClasses best_classes(const at::Tensor& hidden, const OutputLayer& layer,
@@ -161,6 +180,33 @@ at::Tensor Kernels::score(const at::Tensor& hidden, const OutputLayer& layer,
     parts[i] = log_probabilities(rows[i], layer).gather(1, parts[i]);
   }
   return at::cat(parts).flatten();
+}
+
+BestClasses Kernels::draw_classes(const at::Tensor& hidden, const OutputLayer& layer,
+                                  const Draw& draw, std::span<const double> uniforms) const {
+  const at::Tensor all = log_probabilities(hidden, layer);
+  const at::Tensor logits = all.clone();
+  if (draw.banned >= 0) logits.select(1, draw.banned).fill_(-INFINITY);
+  at::Tensor weights =
+      (((logits - logits.amax(1, true)) / draw.temperature).exp() * Draw::weight_of_best)
+          .to(at::kLong);
+  if (draw.top_k > 0 && draw.top_k < all.size(1)) {
+    weights *= weights >= std::get<0>(weights.topk(draw.top_k)).amin(1, true);
+  }
+  // The first place at which the running sum passes or reaches a share of its end.
+  const auto place_of = [](const at::Tensor& list, const auto& share, bool passes) {
+    const at::Tensor sums = list.cumsum(1).to(at::kDouble);
+    return at::searchsorted(sums, sums.narrow(1, -1, 1) * share, false, passes)
+        .clamp_max(list.size(1) - 1);
+  };
+  if (draw.top_p < 1) {
+    const at::Tensor sorted = std::get<0>(weights.sort(1, /*descending=*/true));
+    weights *= weights >= sorted.gather(1, place_of(sorted, draw.top_p, false));
+  }
+  const at::Tensor shares = at::tensor(at::ArrayRef(uniforms.data(), uniforms.size()));
+  const at::Tensor classes =
+      place_of(weights, torch::upload(shares.unsqueeze(1), all.device()), true);
+  return {all.gather(1, classes), classes};
 }
 
 at::Tensor log_probabilities(const at::Tensor& hidden, const OutputLayer& layer) {

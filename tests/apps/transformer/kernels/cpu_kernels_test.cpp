@@ -96,11 +96,70 @@ TEST(Kernels, OutputLossAgreesWithAten) {
     expect_agreement(
         inputs,
         [&, epsilon = smoothing](const Kernels& kernels, const Inputs& in) {
-          const Losses losses = kernels.output_loss(in[0], {in[1], bias}, labels, epsilon);
+          const Losses losses = kernels.output_loss(in[0], {in[1], bias}, {labels, epsilon});
           expect_close(losses.nll, cross_entropy(inputs, 0));
           return losses.smoothed;
         },
         [&, epsilon = smoothing](const Inputs& in) { return cross_entropy(in, epsilon); });
+  }
+}
+
+TEST(Kernels, LossWithATeacherAndTwoPassesAgreesWithAten) {
+  at::manual_seed(1);
+  constexpr std::int64_t count = 350;
+  const at::Tensor labels = at::randint(203, {count}, at::kLong);
+  const auto [logs, classes] = at::randn({count, 203}).log_softmax(1).topk(7);
+  const at::Tensor taught = at::zeros({count, 203}).scatter(1, classes, logs.softmax(1));
+  for (const auto& [consistency, weight] : {std::pair(0.0, 0.6), {2.5, 0.0}, {1.0, 1.0}}) {
+    const Targets targets{labels, 0.1, consistency, weight, {logs, classes}};
+    const auto loss_of = [&](const at::Tensor& logits) {
+      return (1 - targets.teacher_weight) *
+                 at::cross_entropy_loss(logits, labels, {}, at::Reduction::Sum, -100, 0.1) +
+             targets.teacher_weight *
+                 at::cross_entropy_loss(logits, taught, {}, at::Reduction::Sum);
+    };
+    expect_agreement(
+        {at::randn({count * targets.passes(), 16}), at::randn({203, 16})},
+        [&](const Kernels& kernels, const Inputs& in) {
+          return kernels.output_loss(in[0], {in[1]}, targets).smoothed;
+        },
+        [&](const Inputs& in) {
+          const at::Tensor logits = at::linear(in[0], in[1]);
+          if (targets.passes() == 1) return loss_of(logits);
+          const at::Tensor p = logits.slice(0, 0, {}, 2).log_softmax(1);
+          const at::Tensor q = logits.slice(0, 1, {}, 2).log_softmax(1);
+          return loss_of(p) + loss_of(q) +
+                 targets.consistency * (at::kl_div(p, q, at::Reduction::Sum, true) +
+                                        at::kl_div(q, p, at::Reduction::Sum, true));
+        });
+  }
+}
+
+/// With evenly spaced uniform numbers, each class gets its share of the rows.
+TEST(Kernels, DrawEachClassAsOftenAsItsProbabilitySays) {
+  constexpr std::int64_t rows = 2000;
+  std::vector<double> uniforms(rows);
+  for (std::int64_t i = 0; i < rows; ++i) uniforms[i] = (static_cast<double>(i) + 0.5) / rows;
+  const at::Tensor model = at::tensor({0.1F, 0.4F, 0.05F, 0.3F, 0.15F});
+  const std::vector<std::pair<Draw, at::Tensor>> cases{
+      {{}, model},
+      {{.temperature = 0.5}, model.square()},
+      {{.top_k = 2}, model * (model > 0.2)},
+      {{.top_p = 0.8}, model * (model > 0.12)},
+      {{.top_k = 3, .top_p = 0.8}, model * (model > 0.2)},
+      {{.top_p = 0.01, .banned = 1}, model * (model == 0.3F)}};
+  for (const Kernels* kernels : {&reference_kernels(), &fused_cpu_kernels()}) {
+    for (const auto& [draw, weights] : cases) {
+      const auto [logs, classes] = kernels->draw_classes(
+          at::ones({rows, 1}), {model.log().unsqueeze(1) + 3}, draw, uniforms);
+      const at::Tensor shares = classes.flatten().bincount({}, 5) / rows;
+      EXPECT_TRUE(shares.allclose(weights / weights.sum(), 0, 1e-3)) << shares;
+      expect_close(logs, model.log().take(classes));
+    }
+    const OutputLayer broken{at::full({5, 1}, NAN)};
+    EXPECT_TRUE(kernels->draw_classes(at::ones({1, 1}), broken, {}, {{0.5}})
+                    .log_probabilities.isnan()
+                    .item<bool>());
   }
 }
 
@@ -155,10 +214,28 @@ TEST(Kernels, AddAndNormAgreesWithAten) {
         {at::randn({rows, 24}), at::randn({37, 24}), at::randn(37), at::randn({rows, 37}) + 5,
          at::randn(37), at::randn(37)},
         [&](const Kernels& kernels, const Inputs& in) {
-          return kernels.add_and_norm(in[0], {in[1], in[2]}, mask, in[3], {in[4], in[5]}).exact;
+          return kernels.add_and_norm(in[0], {in[1], in[2]}, mask, {in[3]}, {in[4], in[5]}).exact;
         },
         [&](const Inputs& in) {
           return at::layer_norm(at::linear(in[0], in[1], in[2]) * scales + in[3], 37, in[4], in[5]);
+        });
+  });
+}
+
+TEST(Kernels, PreNormSublayerAgreesWithAten) {
+  for_each_row_count([&](std::int64_t rows) {
+    expect_agreement(
+        {at::randn({rows, 37}) + 5, at::randn({37, 37}), at::randn(37), at::randn(37),
+         at::randn(37)},
+        [&](const Kernels& kernels, const Inputs& in) {
+          const Hidden x = kernels.layer_norm(in[0], {in[3], in[4]});
+          const Hidden y = kernels.add_and_norm(x.exact, {in[1], in[2]}, {}, x, {in[4], in[3]});
+          return at::cat({y.exact, y.sum});
+        },
+        [&](const Inputs& in) {
+          const at::Tensor sum =
+              in[0] + at::linear(at::layer_norm(in[0], 37, in[3], in[4]), in[1], in[2]);
+          return at::cat({at::layer_norm(sum, 37, in[4], in[3]), sum});
         });
   });
 }

@@ -3,6 +3,7 @@
 
 #include <ATen/ATen.h>
 
+#include "apps/nmt/search.hpp"
 #include "apps/transformer/cached_decoder.hpp"
 #include "apps/transformer/kernels/cuda/operations.hpp"
 #include "tests/support/backends.hpp"
@@ -88,12 +89,15 @@ class CudaKernels : public testing::TestWithParam<bool> {
 
   void expect_sublayer(at::ScalarType type, std::int64_t rows, std::int64_t width) const {
     const auto weights = [&](at::IntArrayRef shape) { return at::randn(shape, type); };
-    expect_agreement(
-        {weights({rows, 16}), weights({width, 16}), weights(width), at::randn({rows, width}) + 5,
-         weights(width), at::randn(width)},
-        [](const Kernels& with, const TensorList& in) {
-          return sum_of(with.add_and_norm(in[0], {in[1], in[2]}, {0.3, 9}, in[3], {in[4], in[5]}));
-        });
+    const TensorList inputs{weights({rows, 16}),          weights({width, 16}), weights(width),
+                            at::randn({rows, width}) + 5, weights(width),       at::randn(width)};
+    for (const bool pre_norm : {false, true}) {
+      expect_agreement(inputs, [pre_norm](const Kernels& with, const TensorList& in) {
+        const Hidden x = pre_norm ? Hidden{.exact = {}, .sum = in[3]} : Hidden{in[3]};
+        const Hidden y = with.add_and_norm(in[0], {in[1], in[2]}, {0.3, 9}, x, {in[4], in[5]});
+        return pre_norm ? sum_of(y) + y.sum : sum_of(y);
+      });
+    }
   }
 
   static at::Tensor sum_of(const Hidden& x) {
@@ -200,9 +204,32 @@ TEST_P(CudaKernels, GiveTheLossForAnyVocabulary) {
                        [&](const Kernels& with, const TensorList& in) {
                          const at::Device device = in[0].device();
                          const Losses losses = with.output_loss(in[0], {in[1], bias.to(device)},
-                                                                labels.to(device), 0.1);
+                                                                {labels.to(device), 0.1});
                          return at::stack({losses.smoothed, losses.nll});
                        });
+    }
+  }
+}
+
+TEST_P(CudaKernels, GiveTheLossWithATeacherAndWithTwoPasses) {
+  at::manual_seed(1);
+  for (const at::ScalarType type : all_types) {
+    for (const auto& [classes, count] : {std::pair(3, 3), {2'051, 128}}) {
+      const auto [logs, best] = at::randn({3, classes}).log_softmax(1).topk(count);
+      for (const auto& [consistency, weight] : {std::pair(0.0, 0.6), {2.5, 0.0}, {10.0, 1.0}}) {
+        const Targets targets{
+            best.select(1, 1).contiguous(), 0.1, consistency, weight, {logs, best}};
+        expect_agreement(
+            {at::randn({3 * targets.passes(), 8}, type), at::randn({classes, 8}, type) / 2},
+            [&](const Kernels& with, const TensorList& in) {
+              Targets placed = targets;
+              for (at::Tensor* each :
+                   {&placed.labels, &placed.teacher.classes, &placed.teacher.log_probabilities})
+                *each = each->to(in[0].device());
+              const Losses losses = with.output_loss(in[0], {in[1]}, placed);
+              return at::stack({losses.smoothed, losses.nll});
+            });
+      }
     }
   }
 }
@@ -214,7 +241,7 @@ TEST_P(CudaKernels, KeepTheSmallGradientsOfALargeVocabularyInFp16) {
   const at::Tensor weights = (at::randn({50'000, 8}) / 4).to(at::kHalf).to(device_, at::kFloat);
   const auto gradient_with = [&](const Kernels& kernels, at::ScalarType type) {
     const at::Tensor embedding = weights.clone().requires_grad_();
-    kernels.output_loss(hidden.to(type), {embedding}, at::zeros(1, at::kLong).to(device_), 0)
+    kernels.output_loss(hidden.to(type), {embedding}, {at::zeros(1, at::kLong).to(device_)})
         .smoothed.backward();
     return embedding.grad();
   };
@@ -227,7 +254,7 @@ TEST_P(CudaKernels, GiveNanForALabelThatIsNoClass) {
   const auto loss = [&](std::int64_t label) {
     return kernels_
         ->output_loss(at::ones({1, 8}, device_), {at::ones({5, 8}, device_)},
-                      at::tensor(label).to(device_), 0.1)
+                      {at::tensor(label).to(device_), 0.1})
         .smoothed.item<double>();
   };
   EXPECT_NEAR(loss(4), std::log(5), 1e-5);
@@ -260,7 +287,8 @@ TEST_P(CudaKernels, TranslateAsTheReferenceKernelsDo) {
     model.to(device);
     const std::vector<nmt::Tokens> sources{{5, 0}, {7, 8, 9, 10, 0}, {0}};
     std::vector<nmt::Tokens> all;
-    for (const nmt::NBest& list : beam_search(*cached_decoder(model), sources, 0, {3, 2})) {
+    for (const nmt::NBest& list :
+         beam_search(*cached_decoder(Ensemble(model)), sources, 0, {3, 2})) {
       for (const nmt::Hypothesis& hypothesis : list) all.push_back(hypothesis.tokens);
     }
     return all;
@@ -275,7 +303,7 @@ TEST_P(CudaKernels, GiveAnotherResultWithoutOneOfTheirBarriers) {
     at::manual_seed(1);
     const Affine layer{at::randn({256, 8}), at::randn(256)};
     const Affine norm{at::ones(256), at::zeros(256)};
-    return kernels_->add_and_norm(at::randn({9, 8}), layer, {}, at::randn({9, 256}), norm).exact;
+    return kernels_->add_and_norm(at::randn({9, 8}), layer, {}, {at::randn({9, 256})}, norm).exact;
   };
   const at::Tensor expected = sublayer();
   EXPECT_TRUE(sublayer().equal(expected));

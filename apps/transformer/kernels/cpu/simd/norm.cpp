@@ -1,5 +1,7 @@
 #include "apps/transformer/kernels/cpu/simd/norm.hpp"
 
+#include <algorithm>
+
 // Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "apps/transformer/kernels/cpu/simd/norm.cpp"
@@ -14,7 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::transformer::simd::HWY_NAMESPACE {
 
 void norm_forward(const Band rows, const Norm norm, const Rows residual, const float* shift,
-                  const Rows output) {
+                  const Rows output, const Rows sums) {
   const auto width = static_cast<std::int32_t>(norm.width);
   const auto count = static_cast<float>(width);
   for (std::int64_t row = rows.begin; row < rows.end; ++row) {
@@ -26,6 +28,7 @@ void norm_forward(const Band rows, const Norm norm, const Rows residual, const f
     for (std::int32_t i = 0; i < width; ++i) {
       x[i] = fused(x[i], norm.mask.factor(first + i), skipped[i]);
     }
+    if (sums.data != nullptr) std::copy_n(x, width, sums[row]);
     const float mean = sum_of(x, width) / count;
 #pragma omp simd
     for (std::int32_t i = 0; i < width; ++i) x[i] -= mean;
@@ -67,8 +70,15 @@ void norm_backward(const Band rows, const Norm norm, const NormGradients of) {
 #pragma omp simd
     for (std::int32_t i = 0; i < width; ++i) {
       of_sum[i] = fused(x[i], -along, of_sum[i] - mean) * scale;
-      of_product[i] = of_sum[i] * norm.mask.factor(first + i);
     }
+    if (of.sums.data != nullptr) {
+      const float* around = of.sums[row];
+#pragma omp simd
+      for (std::int32_t i = 0; i < width; ++i) of_sum[i] += around[i];
+    }
+#pragma omp simd
+    for (std::int32_t i = 0; i < width; ++i)
+      of_product[i] = of_sum[i] * norm.mask.factor(first + i);
   }
 }
 
@@ -82,8 +92,9 @@ HWY_EXPORT(norm_forward);
 HWY_EXPORT(affine_rows);
 HWY_EXPORT(norm_backward);
 
-void add_and_norm(Band rows, const Norm& norm, Rows residual, const float* shift, Rows output) {
-  HWY_DYNAMIC_DISPATCH(norm_forward)(rows, norm, residual, shift, output);
+void add_and_norm(Band rows, const Norm& norm, Rows residual, const float* shift, Rows output,
+                  Rows sums) {
+  HWY_DYNAMIC_DISPATCH(norm_forward)(rows, norm, residual, shift, output, sums);
 }
 
 void scale_and_shift(Band rows, std::int64_t width, Rows normal, const float* gain,

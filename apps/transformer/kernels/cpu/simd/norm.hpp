@@ -15,8 +15,9 @@ struct Norm {
   float* scales = nullptr;  ///< What it has scaled each row by.
 };
 
-/// output = normalize(dropout(product) + residual) * gain + shift
-void add_and_norm(Band rows, const Norm& norm, Rows residual, const float* shift, Rows output);
+/// sums = dropout(product) + residual, which may be null; output = normalize(sums) * gain + shift
+void add_and_norm(Band rows, const Norm& norm, Rows residual, const float* shift, Rows output,
+                  Rows sums = {});
 
 /// The last step of that again, to the same bits.
 void scale_and_shift(Band rows, std::int64_t width, Rows normal, const float* gain,
@@ -26,9 +27,10 @@ struct NormGradients {
   Rows output;
   Rows residual;
   Rows product;  ///< Its first row is the band's.
+  Rows sums{};   ///< May be null.
 };
 
-/// From the output's gradient, writes the other two.
+/// Writes the gradients of the residual and the product.
 void add_and_norm_backward(Band rows, const Norm& norm, const NormGradients& of);
 
 }  // namespace lockstep::transformer::simd

@@ -88,6 +88,7 @@ struct AddAndNorm {
   Parameter shift;
   float epsilon;
   Stream output;
+  float* sum;        ///< What goes into the norm. It may be null.
   void* normalized;  ///< Before the gain and the shift.
   float* scales;     ///< One over each row's deviation.
 };
@@ -104,6 +105,7 @@ struct AddAndNormGradient {
   int rows;
   int width;
   Stream of_output;
+  const float* of_sum;  ///< May be null.
   const void* normalized;
   const float* scales;
   Parameter gain;
@@ -130,17 +132,25 @@ struct BiasGradient {
   float* of_bias;
 };
 
-/// Overwrites each row of logits with the gradient of its smoothed loss, times `gradient_scale`.
+inline constexpr int most_teacher_classes = 128;
+
+/// Overwrites each row of logits with the gradient of the loss that `Targets` describes, times
+/// `gradient_scale`.
 struct CrossEntropy {
   void* logits;
   Real type;
-  int rows;
+  int targets;  ///< Each has a row, or two if `consistency` is not 0.
   int classes;
   int stride;  ///< The elements in a row. Those past the classes are ignored, and become 0.
   const std::int64_t* labels;
   float smoothing;
+  float consistency;
+  float teacher_weight;
+  int teacher_count;  ///< Of each of these for each target. They need no alignment.
+  const std::int64_t* teacher_classes;
+  const float* teacher_log_probabilities;
   float gradient_scale;
-  /// Two for each row: smoothed, and plain. They are NaN for a label that is no class.
+  /// Two for each target: smoothed, and plain. They are NaN for a label that is no class.
   float* losses;
 };
 

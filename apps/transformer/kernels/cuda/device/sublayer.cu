@@ -41,6 +41,7 @@ __global__ void __launch_bounds__(most_threads) add_and_norm(const AddAndNorm wo
     const std::int64_t first = place(i).first;
     rows[i] = place(i).keep(drop(load<T, 4>(work.input, first), work.mask, first) +
                             load<float, 4>(work.residual, first));
+    if (work.sum != nullptr && place(i).inside) store<float>(work.sum, first, rows[i]);
     sums[i] = total(rows[i]);
   }
   const Floats<rows_at_once> means = reduce_block(sums) * share;
@@ -89,8 +90,9 @@ __global__ void __launch_bounds__(most_threads)
     const Floats<2 * rows_at_once> means = reduce_block(sums) * share;
     for (int i = 0; i < rows_at_once; ++i) {
       if (!place(i).inside) continue;
-      const Floats<4> of_sum =
+      Floats<4> of_sum =
           (of_normalized[i] + normalized[i] * -means[2 * i + 1] + -means[2 * i]) * scales[i];
+      if (work.of_sum != nullptr) of_sum = of_sum + load<float, 4>(work.of_sum, place(i).first);
       const Floats<4> of_input = drop(of_sum, work.mask, place(i).first);
       store<float>(work.of_residual, place(i).first, of_sum);
       store<T>(work.of_input, place(i).first, of_input);

@@ -1,8 +1,9 @@
-#include "apps/nmt/beam_search.hpp"
+#include "apps/nmt/search.hpp"
 
 #include <cmath>
 #include <map>
 
+#include "apps/nmt/jobs.hpp"
 #include "tests/support/helpers.hpp"
 
 namespace lockstep::test {
@@ -43,6 +44,19 @@ class TableDecoder final : public nmt::Decoder {
     return lists;
   }
 
+  std::vector<Continuation> draw(std::span<const Prefix> prefixes, std::span<const double> uniforms,
+                                 const nmt::Sampling& /*sampling*/, nmt::Token banned) override {
+    std::vector<Continuation> drawn;
+    for (std::vector<Continuation>& list : step(prefixes, 3)) {
+      std::erase_if(list, [banned](Continuation each) { return each.token == banned; });
+      double left = uniforms[drawn.size()];
+      auto next = list.begin();
+      while (next + 1 != list.end() && (left -= std::exp(next->log_probability)) >= 0) ++next;
+      drawn.push_back(*next);
+    }
+    return drawn;
+  }
+
  private:
   Logits table_;
   std::vector<Tokens> sources_;
@@ -66,7 +80,10 @@ std::vector<nmt::NBest> lists_for(const std::vector<Tokens>& sources, nmt::Searc
       {{6, 1, 1}, {0.09F, 0.9F, 0.01F}},
       {{6, 1, 1, 1}, {0.9F, 0.09F, 0.01F}},
   });
-  return nmt::beam_search(decoder, sources, eos, options);
+  std::vector<RandomKey> keys;
+  keys.reserve(sources.size());
+  for (const Tokens& source : sources) keys.push_back(RandomKey{}.child(source.front()));
+  return nmt::SearchJob{sources, eos, options, keys}.run(decoder);
 }
 
 /// The best translations, without `eos`.
@@ -108,6 +125,41 @@ TEST(BeamSearch, GoesOnPastPoorEndings) {
 
 TEST(BeamSearch, CutsOffATranslationThatNeverEnds) {
   EXPECT_THAT(search({{9, 9, eos}, {7, eos}}, 2), ElementsAre(Tokens(16, 1), Tokens{2}));
+}
+
+TEST(Search, KeepsWithinTheLengths) {
+  for (const bool samples : {false, true}) {
+    const auto lengths = [samples](nmt::Token source, nmt::SearchOptions options) {
+      options.samples = samples;
+      options.n_best = 4;
+      std::vector<std::size_t> all;
+      const std::vector<nmt::NBest> lists = lists_for({{source, eos}}, options);
+      for (const nmt::Hypothesis& each : lists.at(0)) all.push_back(each.tokens.size());
+      return all;
+    };
+    EXPECT_THAT(lengths(8, {.min_length = 2}), testing::Each(testing::Ge(3)));
+    EXPECT_THAT(lengths(9, {.min_length = 4, .max_length = 5}), testing::Each(5));
+    EXPECT_THAT(lengths(9, {.min_length = 30}), testing::Each(31));
+    EXPECT_THAT(lengths(9, {.min_length = 10, .max_length_factor = 0.5}), testing::Each(11));
+  }
+}
+
+TEST(BeamSearch, GoesOnFromATagThatCostsNothing) {
+  const nmt::Hypothesis best = lists_for({{8, eos}}, {.tag = 1}).at(0).at(0);
+  EXPECT_EQ(best.tokens, (Tokens{2, eos}));
+  EXPECT_NEAR(best.log_probability, std::log(0.98 * 0.98), 1e-6);
+}
+
+TEST(Sampling, GivesEachTranslationWithItsProbabilityWhateverElseIsInTheBatch) {
+  const nmt::SearchOptions options{.n_best = 4000, .samples = true};
+  const nmt::NBest alone = lists_for({{7, eos}}, options).at(0);
+  const auto share_of = [&](const Tokens& tokens) {
+    return static_cast<double>(std::ranges::count(alone, tokens, &nmt::Hypothesis::tokens)) / 4000;
+  };
+  EXPECT_NEAR(share_of({2, eos}), 0.44 * 0.98, 0.025);
+  EXPECT_NEAR(share_of({1, eos}), 0.55 * 0.4, 0.02);
+  EXPECT_TRUE(std::ranges::equal(lists_for({{8, eos}, {7, eos}}, options).at(1), alone, {},
+                                 &nmt::Hypothesis::tokens, &nmt::Hypothesis::tokens));
 }
 
 TEST(BeamSearch, TakesABeamWiderThanTheVocabulary) {

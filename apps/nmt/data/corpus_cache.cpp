@@ -1,4 +1,4 @@
-#include "apps/nmt/corpus_cache.hpp"
+#include "apps/nmt/data/corpus_cache.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -51,7 +51,7 @@ std::vector<Tokens> encode(const std::vector<std::string>& lines, const Vocabula
   for (std::size_t part = 0; part < threads; ++part) {
     parts[part] = std::async(std::launch::async, [&, part] {
       for (std::size_t i = part; i < lines.size(); i += threads)
-        encoded[i] = vocabulary.encode(i % 2 == 0 ? Side::source : Side::target, lines[i]);
+        encoded[i] = vocabulary.sentence(i % 2 == 0 ? Side::source : Side::target, lines[i]);
     });
   }
   for (std::future<void>& part : parts) part.get();
@@ -60,19 +60,19 @@ std::vector<Tokens> encode(const std::vector<std::string>& lines, const Vocabula
 
 void tokenize(const text::ParallelText& text, const Vocabulary& vocabulary, std::size_t max_length,
               CorpusWriter& writer) {
+  const std::size_t frame = vocabulary.framed(Side::source, {}).size();
   Skipped skipped;
   std::uint64_t line = 0;
   std::vector<std::string> pending;  // Sources and targets in turn.
   std::size_t pending_bytes = 0;
 
   const auto flush = [&] {
-    std::vector<Tokens> sides = encode(std::exchange(pending, {}), vocabulary);
+    const std::vector<Tokens> sides = encode(std::exchange(pending, {}), vocabulary);
     pending_bytes = 0;
-    for (Tokens& side : sides) side.push_back(vocabulary.eos());
     for (std::size_t i = 0; i < sides.size(); i += 2) {
       ++line;
       const auto [shorter, longer] = std::minmax({sides[i].size(), sides[i + 1].size()});
-      if (shorter == 1) {
+      if (shorter == frame) {
         ++skipped.empty;
       } else if (longer <= max_length) {
         writer.add({sides[i], sides[i + 1]});
@@ -125,9 +125,10 @@ Corpus cached_corpus(const fs::path& cache, const text::ParallelText& text,
                      const Vocabulary& vocabulary, std::size_t max_length) {
   // Stored caches are keyed by these very bytes.
   const std::string origin =
-      fmt::format("{} {} {} {} pieces, hash {} {} {}", format_version, text.hash(), max_length,
+      fmt::format("{} {} {} {} pieces, hash {} {} {}{}{}", format_version, text.hash(), max_length,
                   vocabulary.size(), vocabulary.fingerprint(), vocabulary.serialized(Side::source),
-                  vocabulary.serialized(Side::target));
+                  vocabulary.serialized(Side::target), vocabulary.language(Side::source),
+                  vocabulary.language(Side::target));
   const std::uint64_t key = XXH3_64bits(origin.data(), origin.size());
 
   std::optional<Corpus> corpus = map(cache, key, vocabulary);

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "apps/nmt/corpus.hpp"
+#include "apps/nmt/data/corpus.hpp"
 #include "apps/text/parallel_text.hpp"
 
 namespace lockstep::nmt {

@@ -1,4 +1,4 @@
-#include "apps/nmt/corpus.hpp"
+#include "apps/nmt/data/corpus.hpp"
 
 #include <fmt/core.h>
 
@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "apps/nmt/model_config.hpp"
+#include "lockstep/random.hpp"
 
 namespace lockstep::nmt {
 
@@ -51,8 +52,22 @@ Corpus::Pair Corpus::operator[](std::size_t index) const {
   return {rest.first(entry.source_length), rest.subspan(entry.source_length, entry.target_length)};
 }
 
+std::size_t Corpus::remove_if(const std::function<bool(std::size_t)>& is_unwanted) {
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < index_.size(); ++i) {
+    if (is_unwanted(i)) {
+      removals_ = RandomKey{removals_}.child(index_[i].first_word).bits;
+    } else {
+      index_[kept++] = index_[i];
+    }
+  }
+  const std::size_t removed = index_.size() - kept;
+  index_.resize(kept);
+  return removed;
+}
+
 std::string Corpus::fingerprint() const {
-  return fmt::format("{:016x}", XXH3_64bits(words_.data(), words_.size_bytes()));
+  return fmt::format("{:016x}", XXH3_64bits(words_.data(), words_.size_bytes()) ^ removals_);
 }
 
 CorpusWriter::CorpusWriter(std::ostream& out, std::uint64_t key)

@@ -1,21 +1,26 @@
-"""Models out to Transformers and CTranslate2, and in from Transformers."""
+"""Post-norm models out to Transformers and CTranslate2, and in from Transformers."""
 
 import io
 import json
 import shlex
 import shutil
 
-import ctranslate2
 import pytest
 import sentencepiece
 import torch
 import transformers
 from conftest import RELEASED, events, fine_tuning, lines_of, lockstep
+from peers import (
+    SOURCES,
+    TARGETS,
+    batch_of,
+    expect_the_same_gradients,
+    expect_the_same_scores,
+    expect_the_same_translations,
+    load,
+    losses_of,
+)
 from safetensors.torch import load_file, save_file
-
-SOURCES, TARGETS = (lines_of(RELEASED / f"{side}.txt") for side in ["source", "target"])
-PLAIN_STEP = ["--optimizer", "sgd", "--momentum", 0, "--lr", 1, "--clip-norm", 0, "--dropout", 0]
-PLAIN_STEP += ["--max-updates", 1, "--max-tokens", 1024, "--replicas", 1]
 
 
 def write_foreign_model(folder, zero_pad=True, dtype=torch.float32, **sizes):
@@ -49,76 +54,6 @@ def write_foreign_model(folder, zero_pad=True, dtype=torch.float32, **sizes):
         model.get_input_embeddings().weight[pad] *= not zero_pad
     model.to(dtype).save_pretrained(folder)
     return folder
-
-
-def load(folder):
-    model, report = transformers.MarianMTModel.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
-    )
-    assert not any(report.values())
-    return transformers.MarianTokenizer.from_pretrained(folder), model
-
-
-def batch_of(tokenizer, sources, targets):
-    batch = tokenizer(sources, text_target=targets, padding=True, return_tensors="pt")
-    batch["labels"].masked_fill_(batch["labels"] == tokenizer.pad_token_id, -100)
-    return batch
-
-
-def losses_of(tokenizer, model, sources, targets, smoothing=0.0):
-    """Of each token, and how many there are. Lockstep has no logit for <pad>."""
-    batch = batch_of(tokenizer, sources, targets)
-    labels, logits = batch["labels"], model(**batch).logits[..., :-1].transpose(1, 2)
-    losses = torch.nn.functional.cross_entropy(
-        logits, labels, label_smoothing=smoothing, reduction="none"
-    )
-    return losses, (labels >= 0).sum()
-
-
-def expect_the_same_scores(folder, scratch):
-    """On each source with each target, so that unlikely tokens' logits count too."""
-    sources = [source for source in [*SOURCES, f">>deu<< {SOURCES[0]} \u2603"] for _ in TARGETS]
-    targets = TARGETS * (len(SOURCES) + 1)
-    if ">>deu<<" not in json.loads((folder / "vocab.json").read_text()):
-        sources = [source.removeprefix(">>deu<< ") for source in sources]
-    (scratch / "targets").write_text("\n".join(targets))
-    flags = ["--model", folder, "--score-reference", scratch / "targets"]
-    output = lockstep("translate", *flags, text="\n".join(sources))[0]
-    expected = -losses_of(*load(folder), sources, targets)[0].sum(1)
-    ours = [float(line.split("\t")[2]) for line in output.splitlines()]
-    assert ours == pytest.approx(expected.tolist(), rel=2e-5, abs=2e-5)
-
-
-def expect_the_same_gradients(folder, run):
-    lockstep(*fine_tuning(run, *PLAIN_STEP, model=folder))
-    tokenizer, model = load(folder)
-    losses, count = losses_of(tokenizer, model, SOURCES, TARGETS, smoothing=0.1)
-    loss = losses.sum() / count
-    loss.backward()
-    assert events(run, "update")[0]["loss"] == pytest.approx(loss.item(), rel=1e-5)
-    model.get_input_embeddings().weight.grad[-1] = 0
-    stepped = load(run / "model")[1].state_dict()
-    for name, before in model.state_dict(keep_vars=True).items():
-        if name == "final_logits_bias":
-            assert before[:, :-1].equal(stepped[name][:, :-1])
-        elif "embed_positions" not in name:
-            torch.testing.assert_close(before - stepped[name], before.grad, rtol=1e-3, atol=5e-6)
-
-
-def expect_the_same_translations(folder, sources, scratch):
-    tokenizer, model = load(folder)
-    ours = lockstep("translate", "--model", folder, "--beam", 1, text="\n".join(sources))[0]
-    batch = tokenizer(sources, padding=True, return_tensors="pt")
-    generated = model.generate(**batch, num_beams=1)
-    assert ours.splitlines() == tokenizer.batch_decode(generated, skip_special_tokens=True)
-
-    # What ct2-transformers-converter runs.
-    ctranslate2.converters.TransformersConverter(str(folder)).convert(str(scratch / "ct2"))
-    pieces = [tokenizer.convert_ids_to_tokens(tokenizer.encode(source)) for source in sources]
-    results = ctranslate2.Translator(str(scratch / "ct2")).translate_batch(pieces, beam_size=1)
-    ids = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
-    assert ours.splitlines() == tokenizer.batch_decode(ids, skip_special_tokens=True)
-    return ours.splitlines()
 
 
 def test_our_model_computes_and_translates_the_same_in_all_three(learned, tmp_path):

@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 #include <ranges>
 
-#include "apps/nmt/marian.hpp"
+#include "apps/nmt/stored/layout.hpp"
 
-namespace lockstep::nmt::marian {
+namespace lockstep::nmt::stored {
 namespace {
 
 using nlohmann::json;
@@ -23,15 +23,26 @@ constexpr std::array<std::pair<std::string_view, Activation>, 6> activations{
 
 constexpr int largest_size = 1 << 24;
 
-/// The keys that we support one value of. CTranslate2, too, needs `<pad>` to be the last id.
-json fixed_keys(const ModelConfig& config) {
-  const int pad = config.vocabulary;
-  return {{"model_type", "marian"},        {"decoder_vocab_size", pad + 1},
-          {"pad_token_id", pad},           {"share_encoder_decoder_embeddings", true},
-          {"decoder_start_token_id", pad}, {"tie_word_embeddings", true}};
+/// The id of the decoder's first input.
+int start_id(const ModelConfig& config) {
+  const Numbering numbering(config);
+  return config.start_token < 0 ? numbering.pad : numbering.id_of(config.start_token);
 }
 
-/// Older configs have these too.
+/// The keys that we support one value of.
+json fixed_keys(const ModelConfig& config) {
+  json keys{{"model_type", "m2m_100"},
+            {"pad_token_id", Numbering(config).pad},
+            {"tie_word_embeddings", true}};
+  if (config.norm == Norm::pre) return keys;
+  keys.update({{"model_type", "marian"},
+               {"decoder_vocab_size", config.vocabulary + 1},
+               {"decoder_start_token_id", config.vocabulary},
+               {"share_encoder_decoder_embeddings", true}});
+  return keys;
+}
+
+/// Older configs of Marian have these too.
 json retired_keys() {
   return {{"normalize_before", false},
           {"normalize_embedding", false},
@@ -82,9 +93,17 @@ class ConfigReader {
     return sizes;
   }
 
-  [[nodiscard]] Activation activation() const {
+  /// Any id but that of `<pad>`.
+  [[nodiscard]] Token token(const std::string& key, const ModelConfig& model) const {
+    const Numbering numbering(model);
+    const int id = whole(key, 0, model.norm == Norm::pre ? model.vocabulary : model.vocabulary - 1);
+    if (id == numbering.pad) refuse(key, "another id than that of <pad>");
+    return numbering.token_of(id);
+  }
+
+  [[nodiscard]] Activation activation(const char* fallback) const {
     for (const auto& [name, function] : activations) {
-      if (get("activation_function", "gelu") == name) return function;
+      if (get("activation_function", fallback) == name) return function;
     }
     refuse("activation_function",
            fmt::format("one of {}", fmt::join(std::views::keys(activations), ", ")));
@@ -98,26 +117,34 @@ class ConfigReader {
 
 Config Config::parse(std::string_view text) {
   const ConfigReader keys(text);
-  if (keys.get("model_type", {}) != "marian") keys.refuse("model_type", R"("marian")");
-  const int width = keys.whole("d_model", 2, largest_size);
+  const bool pre_norm = keys.get("model_type", {}) == "m2m_100";
+  if (!pre_norm && keys.get("model_type", {}) != "marian")
+    keys.refuse("model_type", R"("marian" or "m2m_100")");
+  const int width = keys.whole("d_model", pre_norm ? 4 : 2, largest_size);
   if (width % 2 != 0) keys.refuse("d_model", "an even number");
-  const ModelConfig model{.encoder = keys.stack("encoder", width),
-                          .decoder = keys.stack("decoder", width),
-                          .width = width,
-                          .vocabulary = keys.whole("vocab_size", 3, largest_size) - 1,
-                          .activation = keys.activation(),
-                          .scale_embedding = keys.get("scale_embedding", false) == true,
-                          .dropout = keys.rate("dropout"),
-                          .attention_dropout = keys.rate("attention_dropout"),
-                          .activation_dropout = keys.rate("activation_dropout")};
+  ModelConfig model{.encoder = keys.stack("encoder", width),
+                    .decoder = keys.stack("decoder", width),
+                    .width = width,
+                    .vocabulary = keys.whole("vocab_size", 3, largest_size) - 1,
+                    .activation = keys.activation(pre_norm ? "relu" : "gelu"),
+                    .scale_embedding = keys.get("scale_embedding", pre_norm) == true,
+                    .norm = pre_norm ? Norm::pre : Norm::post,
+                    .dropout = keys.rate("dropout"),
+                    .attention_dropout = keys.rate("attention_dropout"),
+                    .activation_dropout = keys.rate("activation_dropout")};
   keys.require_unless_absent(fixed_keys(model));
-  keys.require_unless_absent(retired_keys());
-  return {model, keys.whole("eos_token_id", 0, model.vocabulary - 1)};
+  if (pre_norm) {
+    model.start_token = keys.token("decoder_start_token_id", model);
+  } else {
+    keys.require_unless_absent(retired_keys());
+  }
+  return {model, keys.token("eos_token_id", model)};
 }
 
 std::string Config::to_json() const {
   const auto* activation = std::ranges::find(activations, model.activation,
                                              &std::pair<std::string_view, Activation>::second);
+  const int end = Numbering(model).id_of(eos);
   json keys = fixed_keys(model);
   keys.update({{"architectures", {"MarianMTModel"}},
                {"is_encoder_decoder", true},
@@ -126,11 +153,18 @@ std::string Config::to_json() const {
                {"activation_function", activation->first},
                {"scale_embedding", model.scale_embedding},
                {"max_position_embeddings", max_positions},
-               {"eos_token_id", eos},
-               {"forced_eos_token_id", eos},
+               {"decoder_start_token_id", start_id(model)},
+               {"eos_token_id", end},
+               {"forced_eos_token_id", end},
                {"dropout", model.dropout},
                {"attention_dropout", model.attention_dropout},
                {"activation_dropout", model.activation_dropout}});
+  if (model.norm == Norm::pre) {
+    keys.erase("forced_eos_token_id");
+    keys.update({{"architectures", {"M2M100ForConditionalGeneration"}},
+                 {"encoder_layerdrop", 0.0},
+                 {"decoder_layerdrop", 0.0}});
+  }
   for (const auto& [name, stack] :
        {std::pair<std::string, Stack>("encoder", model.encoder), {"decoder", model.decoder}}) {
     keys[name + "_layers"] = stack.layers;
@@ -140,4 +174,18 @@ std::string Config::to_json() const {
   return keys.dump(2) + "\n";
 }
 
-}  // namespace lockstep::nmt::marian
+std::string generation_config(const ModelConfig& config, const Vocabulary& vocabulary) {
+  const Numbering numbering(config);
+  const int end = numbering.id_of(vocabulary.eos());
+  json keys{{"decoder_start_token_id", start_id(config)},
+            {"pad_token_id", numbering.pad},
+            {"eos_token_id", end},
+            {"forced_eos_token_id", end},
+            {"suppress_tokens", {numbering.pad}},
+            {"max_length", max_positions}};
+  const Token tag = vocabulary.tag(Side::target);
+  if (tag != no_token) keys["forced_bos_token_id"] = numbering.id_of(tag);
+  return keys.dump(2) + "\n";
+}
+
+}  // namespace lockstep::nmt::stored

@@ -8,6 +8,13 @@
 
 namespace lockstep::nmt {
 
+/// How a token is drawn. The steps apply in this order.
+struct Sampling {
+  double temperature = 1;  ///< What the logits are divided by.
+  std::size_t top_k = 0;   ///< The most tokens to keep, or 0 for all.
+  double top_p = 1;        ///< Of those, it keeps the fewest that have this share of probability.
+};
+
 /// A model that extends a batch of translations by one token at a time.
 class Decoder {
  public:
@@ -31,27 +38,12 @@ class Decoder {
   /// Up to `count` of the likeliest continuations of each prefix. Prefixes come in sentence order.
   virtual std::vector<std::vector<Continuation>> step(std::span<const Prefix> prefixes,
                                                       std::size_t count) = 0;
+
+  /// In place of a `step`: one continuation of each prefix, which its number from [0, 1) picks. It
+  /// is never `banned`, which may be `no_token`.
+  virtual std::vector<Continuation> draw(std::span<const Prefix> prefixes,
+                                         std::span<const double> uniforms, const Sampling& sampling,
+                                         Token banned) = 0;
 };
-
-struct SearchOptions {
-  /// A translation's log-probability over its length to the power of `length_penalty`.
-  [[nodiscard]] double score(double log_probability, std::size_t length) const;
-
-  std::size_t beam = 5;  ///< 1 is greedy search.
-  std::size_t n_best = 1;
-  double length_penalty = 1;
-};
-
-struct Hypothesis {
-  Tokens tokens;  ///< With `eos`, unless it was cut off.
-  double log_probability = 0;
-};
-
-using NBest = std::vector<Hypothesis>;
-
-/// For each source, from 1 to `n_best` translations, with the best score first. One is cut off at
-/// twice its source's length and ten more.
-std::vector<NBest> beam_search(Decoder& decoder, std::span<const Tokens> sources, Token eos,
-                               const SearchOptions& options);
 
 }  // namespace lockstep::nmt

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <ostream>
@@ -46,6 +47,9 @@ class Corpus {
   [[nodiscard]] Pair operator[](std::size_t index) const;
   [[nodiscard]] const Skipped& skipped() const { return skipped_; }
 
+  /// Leaves out the pairs for which `is_unwanted(index)` holds, and returns how many those are.
+  std::size_t remove_if(const std::function<bool(std::size_t)>& is_unwanted);
+
   /// A hash of the pairs' tokens alone, to tell whether a run resumes on the same data.
   [[nodiscard]] std::string fingerprint() const;
 
@@ -60,6 +64,7 @@ class Corpus {
   std::span<const Token> words_;
   std::vector<Entry> index_;
   Skipped skipped_;
+  std::uint64_t removals_ = 0;  ///< A hash of their places, or 0 if there were none.
 };
 
 class CorpusWriter {
