@@ -13,7 +13,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stack, layers, feed_forward, heads)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelConfig, encoder, decoder, width, vocabulary, activation,
                                    scale_embedding, norm, start_token, has_logit_bias, has_start,
                                    dropout, attention_dropout, activation_dropout, label_smoothing,
-                                   rdrop_alpha, fused_kernels)
+                                   rdrop_alpha, fused_kernels, blank)
 
 ModelConfig ModelConfig::architecture(std::string_view name) {
   const auto sized = [](int width, Stack both) { return ModelConfig{both, both, width}; };

@@ -73,6 +73,9 @@ struct ModelConfig {
   double label_smoothing = 0;
   double rdrop_alpha = 0;  ///< Unless it is 0, each batch makes two passes that must agree.
   bool fused_kernels = true;
+  /// Whether its weights will be set before they are read. A replica then draws none, and so never
+  /// touches the memory of a copy of its own.
+  bool blank = false;
 };
 
 /// The ensemble whose predictions a model learns from. The first replica reads the weights.

@@ -22,7 +22,7 @@ OutputLayer Ensemble::output_layer() const {
   at::Tensor bias;
   for (const Transformer* member : members_) {
     const OutputLayer own = member->output_layer();
-    tables.push_back(own.embedding.detach().to(at::kFloat));
+    tables.push_back(own.embedding.detach());
     if (!own.bias.defined()) continue;
     const at::Tensor share = own.bias * (1 / static_cast<double>(members_.size()));
     bias = bias.defined() ? bias + share : share;

@@ -87,9 +87,10 @@ class Pass {
 /// less than Xavier's, so each sublayer starts small beside its residual, which a post-norm stack
 /// needs to learn quickly.
 struct Linear : Module, Affine {
-  Linear(std::int64_t inputs, std::int64_t outputs) {
+  Linear(std::int64_t inputs, std::int64_t outputs, bool blank) {
     const double bound = 1 / std::sqrt(static_cast<double>(inputs));
-    weight = register_parameter("weight", uniform_weights({outputs, inputs}, bound));
+    weight = register_parameter(
+        "weight", blank ? at::empty({outputs, inputs}) : uniform_weights({outputs, inputs}, bound));
     bias = register_parameter("bias", at::zeros(outputs));
   }
 };
@@ -110,9 +111,9 @@ struct Composite : Module {
 };
 
 struct SelfAttention : Composite {
-  explicit SelfAttention(std::int64_t width)
-      : qkv(add<Linear>("qkv", width, 3 * width)),
-        out(add<Linear>("out", width, width)),
+  SelfAttention(std::int64_t width, bool blank)
+      : qkv(add<Linear>("qkv", width, 3 * width, blank)),
+        out(add<Linear>("out", width, width, blank)),
         norm(add<LayerNorm>("norm", width)) {}
 
   Hidden operator()(const Hidden& x, const AttentionPattern& pattern, Pass& pass) const {
@@ -136,10 +137,10 @@ struct SelfAttention : Composite {
 };
 
 struct CrossAttention : Composite {
-  explicit CrossAttention(std::int64_t width)
-      : q(add<Linear>("q", width, width)),
-        kv(add<Linear>("kv", width, 2 * width)),
-        out(add<Linear>("out", width, width)),
+  CrossAttention(std::int64_t width, bool blank)
+      : q(add<Linear>("q", width, width, blank)),
+        kv(add<Linear>("kv", width, 2 * width, blank)),
+        out(add<Linear>("out", width, width, blank)),
         norm(add<LayerNorm>("norm", width)) {}
 
   /// `memory` is `kv` of the encoder's output.
@@ -156,8 +157,8 @@ struct CrossAttention : Composite {
 
 struct FeedForward : Composite {
   FeedForward(const nmt::ModelConfig& config, std::int64_t inner)
-      : in(add<Linear>("in", config.width, inner)),
-        out(add<Linear>("out", inner, config.width)),
+      : in(add<Linear>("in", config.width, inner, config.blank)),
+        out(add<Linear>("out", inner, config.width, config.blank)),
         norm(add<LayerNorm>("norm", config.width)),
         activation(config.activation) {}
 
@@ -184,7 +185,7 @@ struct FeedForward : Composite {
 
 struct EncoderLayer : Composite {
   explicit EncoderLayer(const nmt::ModelConfig& config)
-      : self_attention(add<SelfAttention>("self_attention", config.width)),
+      : self_attention(add<SelfAttention>("self_attention", config.width, config.blank)),
         feed_forward(add<FeedForward>("feed_forward", config, config.encoder.feed_forward)) {}
 
   SelfAttention& self_attention;
@@ -193,8 +194,8 @@ struct EncoderLayer : Composite {
 
 struct DecoderLayer : Composite {
   explicit DecoderLayer(const nmt::ModelConfig& config)
-      : self_attention(add<SelfAttention>("self_attention", config.width)),
-        cross_attention(add<CrossAttention>("cross_attention", config.width)),
+      : self_attention(add<SelfAttention>("self_attention", config.width, config.blank)),
+        cross_attention(add<CrossAttention>("cross_attention", config.width, config.blank)),
         feed_forward(add<FeedForward>("feed_forward", config, config.decoder.feed_forward)) {}
 
   SelfAttention& self_attention;

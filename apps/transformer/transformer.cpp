@@ -45,6 +45,11 @@ InputTokens previous_tokens(const at::Tensor& target, const Offsets& offsets) {
   return input;
 }
 
+at::Tensor first_embedding(const nmt::ModelConfig& config) {
+  if (config.blank) return at::empty({config.vocabulary, config.width});
+  return normal_weights({config.vocabulary, config.width}, 1 / std::sqrt(config.width));
+}
+
 torch::Tensors doubled(torch::Tensors batch) {
   for (auto& [name, list] : batch) list = at::cat({list, list});
   return batch;
@@ -59,9 +64,7 @@ at::Tensor labels_of(const torch::Tensors& batch, at::Device device) {
 Transformer::Transformer(const nmt::ModelConfig& config, const Kernels* kernels)
     : config_(config),
       kernels_(kernels),
-      embedding_(register_parameter(
-          nmt::tensor::embedding,
-          normal_weights({config.vocabulary, config.width}, 1 / std::sqrt(config.width)))),
+      embedding_(register_parameter(nmt::tensor::embedding, first_embedding(config))),
       sinusoids_((config.norm == nmt::Norm::pre ? m2m100_sinusoids : sinusoids)(nmt::max_positions,
                                                                                 config.width)) {
   if (config.has_logit_bias) {

@@ -139,12 +139,13 @@ struct Join {
   Precision precision = Precision::fp32;
 };
 
-/// Gives all replicas the constants of rank 0. It follows `Join` if the model has any, and comes
-/// again before each checkpoint for the sake of its reply.
+/// Gives all replicas the constants of rank 0. It follows `Join` if the model has any.
 struct ShareConstants {
   static constexpr std::string_view name = "share_constants";
   static constexpr bool collective = true;
-  using Reply = std::uint64_t;  ///< Their checksum.
+  using Reply = std::uint64_t;  ///< Their checksum, from rank 0.
+
+  bool only_check = false;  ///< As before each checkpoint, where only the reply is wanted.
 };
 
 /// Allocates what a step of up to so many batches needs. All replicas get it, but none waits.

@@ -28,8 +28,9 @@ class Replica {
   [[nodiscard]] const SnapshotIndex& snapshot_index() const { return snapshot_.index(); }
 
   // In replica.cpp: the state.
-  std::uint64_t share_constants(const rpc::ShareConstants& /*request*/) {
-    return constants_.share();
+  std::uint64_t share_constants(const rpc::ShareConstants& request) {
+    if (!request.only_check) constants_.share();
+    return constants_.checksum();
   }
   void reserve(const rpc::Reserve& request);
   void set_seed(const rpc::SetSeed& request) { seed_ = request.seed; }

@@ -18,11 +18,17 @@ class Constants {
 
   [[nodiscard]] const std::vector<std::byte*>& places() const { return places_; }
 
-  /// Gives all ranks what rank 0 has written, and returns its checksum. There must be a constant.
-  std::uint64_t share() {
+  /// Gives all ranks what rank 0 has written. There must be a constant.
+  void share() {
     const Contribution all{0, places_.front(), world_.layout.constant_bytes};
     world_.communicator.all_gather({&all, 1});
-    return checksum_of(world_, all.data, all.bytes);
+    world_.communicator.wait();
+  }
+
+  /// Only rank 0 takes it, and the others give 0.
+  [[nodiscard]] std::uint64_t checksum() const {
+    if (world_.communicator.rank() > 0) return 0;
+    return checksum_of(world_, places_.front(), world_.layout.constant_bytes);
   }
 
  private:

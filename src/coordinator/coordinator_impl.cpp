@@ -125,9 +125,9 @@ void Coordinator::Impl::join() {
   launcher.snapshot().start(pool().call_all(request).get().front());
 }
 
-std::string Coordinator::Impl::share_constants() const {
+std::string Coordinator::Impl::share_constants(rpc::ShareConstants request) const {
   if (outline.spec.constants.empty()) return {};
-  return fmt::format("{:016x}", pool().call_all(rpc::ShareConstants{}).get().front());
+  return fmt::format("{:016x}", pool().call_all(request).get().front());
 }
 
 void Coordinator::Impl::require_same_constants(const std::string& hash,
@@ -179,7 +179,7 @@ bool Coordinator::Impl::profiles_replicas() const {
 
 Checkpoint Coordinator::Impl::save(replica::StateParts parts) {
   dispatcher().settle();
-  if (parts.optimizer && share_constants() != constants_hash_) {
+  if (parts.optimizer && share_constants({.only_check = true}) != constants_hash_) {
     throw Error(
         "the model has written to its frozen weights, which no checkpoint holds; keep what "
         "changes in a buffer");

@@ -69,7 +69,7 @@ class Coordinator::Impl {
   /// For each rank, how far its machine's clock is ahead of this one's.
   [[nodiscard]] std::vector<std::int64_t> clock_leads() const;
   /// Returns their hash.
-  [[nodiscard]] std::string share_constants() const;
+  [[nodiscard]] std::string share_constants(rpc::ShareConstants request = {}) const;
   void require_same_constants(const std::string& hash, std::string_view whose) const;
   [[nodiscard]] bool profiles_replicas() const;
   [[nodiscard]] Properties option_fields() const;

@@ -132,7 +132,8 @@ ParameterGroups::ParameterGroups(const CoordinatorOptions& options)
 }
 
 bool ParameterGroups::is_schedule_free() const {
-  return replica::Grouping{resolved_, {}, 0}.has_average();
+  return std::ranges::any_of(resolved_, replica::is_schedule_free,
+                             &replica::ResolvedGroup::optimizer);
 }
 
 replica::Grouping ParameterGroups::assign(const rpc::ModelOutline& outline) const {

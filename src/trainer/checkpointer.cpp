@@ -60,10 +60,10 @@ void Checkpointer::resume_from(CheckpointStore::Newest saved, const Checkpoint& 
     require(!run_.scaled_progress, "a run that scales its batch size cannot take a change: {}",
             change);
     // Or its last checkpoint could be saved again, as one of the new experiment.
-    require(
-        !run_.limit_at(state.update, state.next),
-        "the run has ended at update {}, so no update would have the change: {}; make it longer",
-        state.update, change);
+    require(!run_.limit_at(state.update, state.next) && !run_.is_out_of_patience(state),
+            "the run has ended at update {}, so no update would have the change: {}; {}",
+            state.update, change,
+            run_.is_out_of_patience(state) ? "give it more patience" : "make it longer");
   }
   const std::string unclaimed = run_.callbacks.unclaimed_in(saved.checkpoint);
   require(unclaimed.empty(),

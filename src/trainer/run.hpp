@@ -27,7 +27,10 @@ struct Run {
 
   /// Which of `max_updates` and `max_epochs` the run has met after `update`, if any.
   [[nodiscard]] std::optional<StopReason> limit_at(std::int64_t update, DataPosition next) const;
-  /// How near it is to them, from 0 to 1.
+  [[nodiscard]] bool is_out_of_patience(const TrainerState& at) const {
+    return options.patience > 0 && at.validations_without_gain >= options.patience;
+  }
+  /// How near it is to its limits, from 0 to 1.
   [[nodiscard]] double fraction_done(std::int64_t update, DataPosition next);
 
   Coordinator& replicas;

@@ -171,8 +171,7 @@ void TrainingLoop::note_replicas() {
 
 std::optional<StopReason> TrainingLoop::reason_to_stop() {
   if (const auto limit = run_.limit_at(state_.update, state_.next)) return limit;
-  if (options_.patience > 0 && state_.validations_without_gain >= options_.patience)
-    return StopReason::patience;
+  if (run_.is_out_of_patience(state_)) return StopReason::patience;
   // A wish from before a recovery must not end the run at the snapshot's update.
   stop_wanted_ = stop_wanted_ || run_.callbacks.any_wants_to_stop();
   if (stop_wanted_ && state_.update >= furthest_update_) return StopReason::callback;

@@ -178,8 +178,8 @@ Flag<Words> Flags::words(const std::string& name, const std::string& help, FlagR
 }
 
 Flag<std::vector<double>> Flags::numbers(const std::string& name, const Bounds& bounds,
-                                         const std::string& help) {
-  declare({name, "X..."}, help);
+                                         const std::string& help, FlagRules rules) {
+  declare({name, "X...", {}, std::move(rules)}, help);
   return bind<std::vector<double>>({}, [=](const std::string& given, std::vector<double>& values) {
     return fmt::to_string(values.emplace_back(parse_number<double>(name, given, bounds)));
   });
@@ -345,7 +345,7 @@ std::string Flags::place_of(const Setting& setting) {
 std::vector<Setting> Flags::settings() const {
   std::vector<Setting> settings;
   for (const FlagState& flag : flags_) {
-    if (flag.name == "config") continue;
+    if (flag.name == "config" || flag.rules.transient) continue;
     Setting& setting = settings.emplace_back(Setting{flag.name, flag.words, flag.is_list()});
     setting.has_maps = flag.placeholder == "MAP...";
     if (!flag.placeholder.starts_with("FILE") && !flag.placeholder.starts_with("DIR")) continue;

@@ -46,6 +46,8 @@ struct FlagRules {
   bool any_case = false;
   /// It is accepted under this name too.
   std::string other_name{};
+  /// Whether it holds for one start only, so that `Flags::to_config` leaves it out.
+  bool transient = false;
 };
 
 /// All that `Flags` knows of one flag. A placeholder that begins with FILE or DIR marks a path, one
@@ -112,7 +114,7 @@ class Flags {
   /// Commas part its words too.
   Flag<Words> words(const std::string& name, const std::string& help, FlagRules rules = {});
   Flag<std::vector<double>> numbers(const std::string& name, const Bounds& bounds,
-                                    const std::string& help);
+                                    const std::string& help, FlagRules rules = {});
 
   /// For `int`, `std::int64_t`, `std::uint64_t` and `double`.
   template <class T>

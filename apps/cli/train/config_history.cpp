@@ -6,6 +6,7 @@
 #include <map>
 
 #include "apps/cli/train/own_files.hpp"
+#include "lockstep/error.hpp"
 #include "lockstep/files.hpp"
 
 namespace lockstep::cli {
@@ -40,10 +41,18 @@ fs::path config_at(const fs::path& run, std::int64_t update) {
 /// In this order, no crash loses the config of the checkpoint at `update`.
 void write_config(const fs::path& run, const std::string& config, std::int64_t update,
                   bool changed) {
-  if (const fs::path before = config_at(run, update); changed && fs::is_regular_file(before)) {
-    fs::create_directories(run / "changes");
-    write_file(config_until(run, update), read_file(before));
+  // The user may have made the change by editing config.yaml, so the run has a copy of its own.
+  const fs::path copy = run / ".lockstep-config";
+  fs::path before = config_at(run, update);
+  if (before == run / "config.yaml" && fs::is_regular_file(copy)) before = copy;
+  if (changed && fs::is_regular_file(before)) {
+    const fs::path kept = config_until(run, update);
+    if (!is_own_config(kept))
+      throw UsageError(kept.string() + " is not the run's own; move it away");
+    fs::create_directories(kept.parent_path());
+    write_file(kept, read_file(before));
   }
+  write_file(copy, bytes_of(std::string(config_heading) + config));
   const fs::path path = run / "config.yaml";
   if (is_own_config(path)) {
     write_file(path, bytes_of(std::string(config_heading) + config));

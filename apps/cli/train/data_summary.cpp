@@ -125,7 +125,7 @@ void DataSummary::training(const std::vector<text::ParallelText>& texts,
                     unknown == target.unknown ? "target" : "source", texts[i].names()),
         unknown);
     constexpr double many_bytes = 0.1;
-    if (!options_.learns_vocabulary() && std::max(source.bytes, target.bytes) > many_bytes) {
+    if (can_extend() && std::max(source.bytes, target.bytes) > many_bytes) {
       fmt::print(stderr, "note: bytes make sentences long; --extend-vocab adds their characters\n");
     }
   }
@@ -155,13 +155,19 @@ void DataSummary::validation(const std::string& name, const text::ParallelText& 
   warn_of_skipped(text, corpus, nmt::max_positions);
 }
 
+bool DataSummary::can_extend() const {
+  return !options_.learns_vocabulary() && !options_.distills("word") &&
+         vocabulary_.multilingual() == nullptr;
+}
+
 void DataSummary::report_unknown(const std::string& problem, double share) const {
   if (share == 0) return;
   const std::string remedy =
       options_.learns_vocabulary()
           ? fmt::format("--vocab-size {} is too small for byte pieces, which need about {}",
                         *options_.vocab_size, nmt::least_size_for_bytes)
-          : "--extend-vocab adds the missing pieces";
+      : can_extend() ? "--extend-vocab adds the missing pieces"
+                     : "this vocabulary cannot grow";
   if (resumes_) {
     fmt::print(stderr, "warning: {}\n", text::abridged(problem));
   } else if (share <= *options_.max_unknown) {

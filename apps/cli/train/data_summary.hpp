@@ -25,6 +25,7 @@ class DataSummary {
                   const nmt::Corpus& corpus) const;
 
  private:
+  [[nodiscard]] bool can_extend() const;
   void report_unknown(const std::string& problem, double share) const;
 
   const TrainFlags& options_;

@@ -47,7 +47,8 @@ void translate_into(Output& output, const text::ParallelText& corpus, const Mode
 std::optional<Models> read_teacher(const TrainFlags& options) {
   if (options.teacher->empty()) return std::nullopt;
   Models teacher = Models::read(*options.teacher, *options.numerics.fused);
-  teacher.vocabulary = options.languages.applied_to(teacher.vocabulary);
+  if (teacher.vocabulary.multilingual() != nullptr)
+    teacher.vocabulary = options.languages.applied_to(teacher.vocabulary);
   return teacher;
 }
 
@@ -67,10 +68,15 @@ text::ParallelText distilled(const text::ParallelText& corpus, const Models& tea
       std::filesystem::path(*options.out) / "distilled" /
       fmt::format("{:016x}.tsv", XXH3_64bits(job.data(), job.size()));
   if (!exists(path)) {
-    refuse_if(access == Access::read,
-              fmt::format("the run has no translation of {} by this --teacher; either has changed, "
-                          "or {} was removed",
-                          corpus.names(), path.string()));
+    const std::string missing = fmt::format(
+        "the run has no translation of {} by this --teacher and --teacher-beam, so one of them has "
+        "changed, or {} was removed",
+        corpus.names(), path.string());
+    refuse_if(access == Access::read, missing);
+    // That would take long, and the run would most likely refuse to resume on the result.
+    refuse_if(
+        !*options.allow_change && !Trainer::checkpoints_in(*options.out).empty(),
+        fmt::format("cannot resume: {}; to have it translated again, add --allow-change", missing));
     fmt::print(stderr, "the teacher translates the sources of {}\n",
                text::printable(corpus.names()));
     create_directories(path.parent_path());

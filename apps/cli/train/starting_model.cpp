@@ -147,7 +147,8 @@ nmt::TrainedModel starting_model(const TrainFlags& options, const Corpora& corpo
   }();
   if (*options.extend_vocab) extend(model, corpora, symbols);
   // Without tags of its own, a student leaves these flags to its teacher.
-  if (!teacher || model.vocabulary.multilingual() != nullptr)
+  if (!teacher || teacher->vocabulary.multilingual() == nullptr ||
+      model.vocabulary.multilingual() != nullptr)
     model.vocabulary = options.languages.applied_to(model.vocabulary);
   refuse_if(
       teacher && options.distills("word") &&

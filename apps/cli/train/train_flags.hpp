@@ -64,7 +64,8 @@ class TrainFlags {
                   {.displaces = {"source", "target", "weights", "stages"}});
   Flag<std::vector<double>> weights = flags.numbers(
       "weights", {[](double x) { return x > 0 && x <= 10'000; }, "above 0 and up to 10000"},
-      "How often an epoch takes each corpus, those of --tsv last; 1 if not given");
+      "How often an epoch takes each corpus, those of --tsv last; 1 if not given",
+      {.displaces = {"stages"}});
   Flag<std::deque<StageKeys>> stages = flags.records<StageKeys>(
       "stages", "Or weights that change, as '{epochs: 2, weights: [0, 1]}' '{weights: [1, 0]}'",
       {.recorded = true, .displaces = {"weights"}});
@@ -85,7 +86,8 @@ class TrainFlags {
       flags.text("out", "DIR", "", "The run directory; a run that is there already resumes",
                  {.required = true});
   Flag<bool> allow_change = flags.toggle(
-      "allow-change", "Let a run resume with another learning rate, regularization or data");
+      "allow-change", "Let a run resume with another learning rate, regularization or data",
+      {.transient = true});
 
   Flag<double> max_length_ratio = flags.section("Filters").number(
       "max-length-ratio", 0.0, {[](double x) { return x == 0 || x >= 1; }, "of at least 1, or 0"},

@@ -77,7 +77,9 @@ Words changeable_fields(const TrainFlags& o) {
     (fields.push_back("--" + flags.name()), ...);
   };
   add(o.lr_scheduler, o.warmup_updates, o.dropout, o.attention_dropout, o.activation_dropout,
-      o.label_smoothing, o.rdrop_alpha, o.teacher_weight, o.teacher_top_k);
+      o.rdrop_alpha, o.teacher_weight, o.teacher_top_k);
+  // Later validation losses could not be compared with the best so far.
+  if (o.held_out().empty() || *o.best_metric != "loss") add(o.label_smoothing);
   // The last update would be counted as if the past epochs had had the new data too.
   if (*o.lr_scheduler == "cosine" && o.epochs() > 0) return fields;
   fields.emplace_back("corpora.*");

@@ -21,6 +21,7 @@ Models Models::read(const Words& directories, bool fused_kernels) {
     }
     networks.members.push_back(model.config);
     networks.members.back().fused_kernels = fused_kernels;
+    networks.members.back().blank = true;
     weights.push_back(std::move(model.weights));
   }
   return {networks, vocabularies.at(0), nmt::weights_of_members(std::move(weights))};

@@ -108,6 +108,9 @@ class ResumableOutput final : public Output {
 
   void require_room() const {
     const fs::file_status status = fs::symlink_status(path_);
+    if (fs::is_other(fs::status(path_)))
+      throw UsageError(fmt::format(
+          "--output {} is no regular file; redirect the standard output to it", path_.string()));
     if (!fs::exists(status) || (fs::is_regular_file(status) && fs::is_empty(path_))) return;
     throw UsageError(
         fmt::format("{} exists already; remove it, or give another --output", path_.string()));

@@ -107,6 +107,9 @@ struct BestClasses {
   at::Tensor classes;
 };
 
+/// `Kernels::draw_classes` in ATen, from the log-probabilities of `all` classes.
+BestClasses draw_from(const at::Tensor& all, const Draw& draw, std::span<const double> uniforms);
+
 /// What the logits are trained towards. Its tensors are dense.
 struct Targets {
   /// How many neighbouring rows predict each label.
@@ -199,10 +202,9 @@ class Kernels {
                                                  std::int64_t count) const = 0;
 
   /// One class for each row, with its log-probability in the model. `uniforms` are on the host.
-  /// By default, it is ATen's.
   [[nodiscard]] virtual BestClasses draw_classes(const at::Tensor& hidden, const OutputLayer& layer,
                                                  const Draw& draw,
-                                                 std::span<const double> uniforms) const;
+                                                 std::span<const double> uniforms) const = 0;
 };
 
 /// Plain compositions of ATen operations, for any device.

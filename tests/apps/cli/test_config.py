@@ -35,7 +35,7 @@ def test_flags_override_a_config_and_the_saved_one_repeats_the_run(tmp_path, mon
         for line in lockstep("train", "--help")[0].splitlines()
         if line.startswith("      --")
     ]
-    assert {f"--{key}" for key in saved} == set(listed) - {"--config"}
+    assert {f"--{key}" for key in saved} == set(listed) - {"--config", "--allow-change"}
 
     monkeypatch.chdir(tmp_path)
     lockstep("train", "--config", first / "config.yaml", "--out", second)

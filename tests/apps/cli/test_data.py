@@ -101,6 +101,21 @@ def test_refuses_what_makes_no_sense(tmp_path, flags, words):
     assert words in lockstep(*fine_tuning(tmp_path / "run", *flags), code=2)[1]
 
 
+def test_an_edited_config_changes_a_run_once(tmp_path):
+    run = tmp_path / "run"
+    lockstep(*fine_tuning(run, "--lr", 0.5, "--patience", 1, "--valid-beam", 0))
+    config = run / "config.yaml"
+    resume = ["train", "--config", config]
+    config.write_text(config.read_text().replace("\nlr: 0.5\n", "\nlr: 0.01\n"))
+    assert "give it more patience" in lockstep(*resume, "--allow-change", code=2)[1]
+    resume += ["--patience", 0, "--max-updates", len(events(run, "update")) + 1]
+    smoothed = [*resume, "--allow-change", "--label-smoothing", 0]
+    assert "--label-smoothing was" in lockstep(*smoothed, code=2)[1]
+    lockstep(*resume, "--allow-change")
+    assert "change it back" in lockstep(*resume, "--lr", 0.02, code=2)[1]
+    lockstep("verify", run, "--from", 0)
+
+
 def test_a_change_on_purpose_is_recorded_and_replayed(tmp_path):
     run = tmp_path / "run"
     usual = ["train", *MODEL, "--out", run, "--max-tokens", 30, "--batches-per-update", 1]

@@ -56,6 +56,12 @@ class GpuKernels final : public Kernels {
     return gpu::best_classes(hidden, layer, count);
   }
 
+  [[nodiscard]] BestClasses draw_classes(const at::Tensor& hidden, const OutputLayer& layer,
+                                         const Draw& draw,
+                                         std::span<const double> uniforms) const override {
+    return draw_from(gpu::exact_logits(hidden, layer).log_softmax(1), draw, uniforms);
+  }
+
  private:
   int capability_;
 };

@@ -26,6 +26,9 @@ at::Tensor dropout_add(const at::Tensor& x, DropoutMask mask, const at::Tensor& 
 Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer, const Targets& targets);
 BestClasses best_classes(const at::Tensor& hidden, const OutputLayer& layer, std::int64_t count);
 
+/// In 32 bits. In half precision, many of the likeliest classes would tie.
+at::Tensor exact_logits(const at::Tensor& hidden, const OutputLayer& layer);
+
 enum class AttentionKernel : std::uint8_t { plain, mma, flash };
 
 /// The fastest that a GPU of this compute capability has for these sentences.

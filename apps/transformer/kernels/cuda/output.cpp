@@ -133,18 +133,30 @@ Losses output_loss(const at::Tensor& hidden, const OutputLayer& layer, const Tar
 BestClasses best_classes(const at::Tensor& hidden, const OutputLayer& layer, std::int64_t count) {
   const std::int64_t rows = hidden.size(0);
   const at::Tensor table = padded_table(layer.embedding, hidden.scalar_type());
-  const at::Tensor logits = new_floats(hidden, {rows, table.size(0)});
-  write_logits(hidden, table, layer.bias, logits);
+  const std::int64_t chunk_rows = rows_at_once(table.size(0));
   BestClasses best{new_floats(hidden, {rows, count}),
                    at::empty({rows, count}, hidden.options().dtype(at::kLong))};
-  cuda::launch(cuda::TopClasses{.logits = logits.const_data_ptr<float>(),
-                                .rows = size_of(logits, 0),
-                                .classes = size_of(layer.embedding, 0),
-                                .stride = size_of(logits, 1),
-                                .count = size_of(best.classes, 1),
-                                .log_probabilities = best.log_probabilities.data_ptr<float>(),
-                                .best = best.classes.data_ptr<std::int64_t>()});
+  for (std::int64_t first = 0; first < rows; first += chunk_rows) {
+    const at::Tensor logits =
+        new_floats(hidden, {std::min(chunk_rows, rows - first), table.size(0)});
+    write_logits(hidden.narrow(0, first, logits.size(0)), table, layer.bias, logits);
+    cuda::launch(cuda::TopClasses{
+        .logits = logits.const_data_ptr<float>(),
+        .rows = size_of(logits, 0),
+        .classes = size_of(layer.embedding, 0),
+        .stride = size_of(logits, 1),
+        .count = size_of(best.classes, 1),
+        .log_probabilities = best.log_probabilities.data_ptr<float>() + first * count,
+        .best = best.classes.data_ptr<std::int64_t>() + first * count});
+  }
   return best;
+}
+
+at::Tensor exact_logits(const at::Tensor& hidden, const OutputLayer& layer) {
+  const at::Tensor table = padded_table(layer.embedding, hidden.scalar_type());
+  const at::Tensor logits = new_floats(hidden, {hidden.size(0), table.size(0)});
+  write_logits(hidden, table, layer.bias, logits);
+  return logits.narrow(1, 0, layer.embedding.size(0));
 }
 
 }  // namespace lockstep::transformer::gpu

@@ -153,6 +153,12 @@ class ReferenceKernels final : public Kernels {
     const auto [values, classes] = log_probabilities(hidden, layer).topk(count);
     return {values, classes};
   }
+
+  [[nodiscard]] BestClasses draw_classes(const at::Tensor& hidden, const OutputLayer& layer,
+                                         const Draw& draw,
+                                         std::span<const double> uniforms) const override {
+    return draw_from(log_probabilities(hidden, layer), draw, uniforms);
+  }
 };
 
 }  // namespace
@@ -182,9 +188,7 @@ at::Tensor Kernels::score(const at::Tensor& hidden, const OutputLayer& layer,
   return at::cat(parts).flatten();
 }
 
-BestClasses Kernels::draw_classes(const at::Tensor& hidden, const OutputLayer& layer,
-                                  const Draw& draw, std::span<const double> uniforms) const {
-  const at::Tensor all = log_probabilities(hidden, layer);
+BestClasses draw_from(const at::Tensor& all, const Draw& draw, std::span<const double> uniforms) {
   const at::Tensor logits = all.clone();
   if (draw.banned >= 0) logits.select(1, draw.banned).fill_(-INFINITY);
   at::Tensor weights =

@@ -123,6 +123,8 @@ def test_by_sequence_is_training_on_the_teachers_translations(tmp_path):
     (table,) = (tmp_path / "run/distilled").iterdir()
     assert lines_of(table) == [f"{a}\t{b}" for a, b in zip(SOURCES, TARGETS, strict=True)]
     assert "the teacher translates" not in lockstep(*arguments)[1]
+    assert "cannot resume" in lockstep(*arguments, "--teacher-beam", 2, code=2)[1]
+    assert list((tmp_path / "run/distilled").iterdir()) == [table]
 
     moved = teacher.rename(tmp_path / "moved")
     assert "give its new place with --teacher" in lockstep("verify", tmp_path / "run", code=2)[1]

@@ -67,6 +67,7 @@ def test_warns_of_each_line_that_is_cut_off():
         (["--min-length", 5, "--max-length", 5], "must be below --max-length"),
         (["--ensemble", RELEASED / "model"], "exclude each other"),
         (["--target-lang", "de"], "for the tags of M2M100 and NLLB"),
+        (["--output", "/dev/null"], "no regular file"),
         (["--output", RELEASED], "exists already"),
         (["--output", RELEASED / "absent/out"], "No such file or directory"),
     ],

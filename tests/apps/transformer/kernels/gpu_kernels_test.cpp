@@ -279,6 +279,19 @@ TEST_P(CudaKernels, FindTheClassesThatAStableSortPutsFirst) {
   EXPECT_TRUE(broken.log_probabilities.isnan().all().item<bool>());
 }
 
+TEST_P(CudaKernels, DrawAsTheCpuDoesFromLogitsThatHalfPrecisionWouldTie) {
+  at::manual_seed(1);
+  const at::Tensor hidden = at::randn({4, 8}).round();
+  const OutputLayer layer{at::randn({203, 8}).round() / 64, at::full(203, 100.0F)};
+  const std::vector uniforms{0.01, 0.3, 0.6, 0.99};
+  const Draw draw{.temperature = 0.125, .top_k = 9, .top_p = 0.9, .banned = 3};
+  const BestClasses drawn =
+      kernels_->draw_classes(hidden.to(device_, at::kBFloat16),
+                             {layer.embedding.to(device_), layer.bias.to(device_)}, draw, uniforms);
+  EXPECT_TRUE(drawn.classes.cpu().equal(
+      fused_cpu_kernels().draw_classes(hidden, layer, draw, uniforms).classes));
+}
+
 TEST_P(CudaKernels, TranslateAsTheReferenceKernelsDo) {
   const auto translations = [](const Kernels& kernels, at::Device device) {
     at::manual_seed(1);
