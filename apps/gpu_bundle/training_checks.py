@@ -89,7 +89,7 @@ class Training:
         return self.same_as_undisturbed("two")
 
     def student(self) -> str:
-        """A pre-norm model with every option that has kernels of its own, and an ensemble's samples."""
+        """A pre-norm model with each option that has its own kernels, and samples from it."""
         small = "--arch tiny --max-tokens 2048 --batches-per-update 2 --max-updates 20"
         self.run("teacher", *self.command("teacher", 1, small))
         teacher = self.folder / "teacher/model"

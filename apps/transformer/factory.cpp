@@ -45,7 +45,7 @@ void add_teacher(torch::Trainable& trainable, Transformer& student, const nmt::T
     return nmt::weights_of_members(std::move(each));
   };
   trainable.loss = [&student, models, teacher](const torch::Tensors& batch, RandomKey key) {
-    if (!student.is_training()) return student.loss(batch, key);
+    if (!student.is_training() || teacher.weight == 0) return student.loss(batch, key);
     return student.loss(batch, key, models.predict(batch, teacher.top_k), teacher.weight);
   };
 }

@@ -20,7 +20,7 @@ inline std::unique_ptr<Callback> translation_progress(std::int64_t interval) {
     }
     for (const auto& [name, loss] : metrics) {
       if (!name.ends_with(".loss")) continue;
-      const std::string set = name.substr(0, name.find('.'));
+      const std::string set = name.substr(0, name.rfind('.'));
       text += fmt::format(" | {}: loss {:.3f}", set, loss);
       if (metrics.contains(set + ".bleu"))
         text += fmt::format(", BLEU {:.2f}", metrics.at(set + ".bleu"));

@@ -101,6 +101,8 @@ struct TrainerOptions {
   /// "optimizer.lr". A `*` at the end stands for any text. Later checkpoints record the change in
   /// their section "changes", and the one that it was made at is kept for a `Verifier`.
   std::vector<std::string> may_change{};
+  /// Validations up to the end of so many epochs use up no `patience`.
+  std::int64_t patience_after_epochs = 0;
 };
 
 /// The whole training loop. Under the default strategy, a run that loses replicas, or is stopped

@@ -11,7 +11,6 @@ from lockstep._coordinator import Coordinator
 from lockstep._core import (
     SGD,
     Adagrad,
-    ScheduleFreeAdamW,
     Adam,
     AdamW,
     AllReduce,
@@ -31,6 +30,7 @@ from lockstep._core import (
     RecoveryReport,
     ReplicaInfo,
     ResumeReport,
+    ScheduleFreeAdamW,
     Step,
     StepReport,
     Trainer,

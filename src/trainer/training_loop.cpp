@@ -144,6 +144,9 @@ bool TrainingLoop::validate(bool scheduled) {
   const double score = score_of(report.batches, options_.monitor);
   report.best = state_.note_validation(score, options_.monitor.min_delta, scheduled);
   if (scheduled) run_.scheduler.note_validation(score);
+  const std::int64_t epoch = state_.next.epoch - (state_.next.batch == 0 ? 1 : 0);
+  if (options_.patience_after_epochs > 0 && epoch <= options_.patience_after_epochs)
+    state_.validations_without_gain = 0;
   state_.unsaved = true;
   run_.report(report);
   return state_.rank_among_best(score, options_.keep_best);

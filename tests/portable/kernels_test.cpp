@@ -253,11 +253,10 @@ TEST_F(Kernel, PairedCrossEntropyWithATeacher) {
     const std::vector<std::int64_t> taught{1, 2};
     const std::vector<float> logs{-0.5F, -2};
     const auto ours = [&] {
-      const Floats rows = logits;
+      Floats rows = logits;
       std::vector<float> room(classes);
-      const simd::RowLoss loss =
-          simd::paired_cross_entropy(rows_of(rows)[0], rows_of(rows)[1], classes,
-                                     {2, 0.1F, 0.5F, taught, logs.data()}, 2.5F, room.data());
+      const simd::RowLoss loss = simd::paired_cross_entropy(
+          rows[0], rows[1], classes, {2, 0.1F, 0.5F, taught, logs.data()}, 2.5F, room.data());
       return Results<float>{{loss.smoothed}, rows.values};
     };
     const auto reference = [&]<class Real>(Real) {

@@ -30,6 +30,35 @@ void advise_once(const TrainFlags& options, const TrainInputs& inputs,
   }
 }
 
+/// A limit can end a run before its last stage, which would else pass unnoticed.
+class StageWatch final : public Callback {
+ public:
+  explicit StageWatch(std::int64_t last_begins) : last_begins_(last_begins) {}
+
+  void on_update(const UpdateReport& report) override { epoch_ = report.epoch; }
+  void warn_if_unreached() const {
+    if (epoch_ == 0 || epoch_ >= last_begins_) return;
+    fmt::print(stderr,
+               "warning: the run has ended in epoch {}, and its last stage begins in epoch {}\n",
+               epoch_, last_begins_);
+  }
+
+ private:
+  std::int64_t last_begins_;
+  std::int64_t epoch_ = 0;
+};
+
+/// The library's refusal to resume knows nothing of this program's flags.
+TrainingResult run_with_hint(Trainer& trainer, const TrainFlags& options) try {
+  return trainer.run();
+} catch (const UsageError& error) {
+  if (!std::string_view(error.what()).ends_with("train into another directory")) throw;
+  throw UsageError(fmt::format("{} (--allow-change {})", error.what(),
+                               *options.allow_change
+                                   ? "cannot change this"
+                                   : "permits a new learning rate, dropout or training data"));
+}
+
 TrainingResult run(const TrainFlags& options, const TrainInputs& inputs, StopSignals& signals,
                    const std::shared_ptr<Cluster>& cluster) {
   nmt::CorpusBatches batches = inputs.batches(options);
@@ -52,8 +81,11 @@ TrainingResult run(const TrainFlags& options, const TrainInputs& inputs, StopSig
   watch::TensorBoard board(inputs.run.path() / "tensorboard");
   TranslationMetrics scores(options, inputs);
   RunWriter writer(options, inputs);
-  plan.callbacks = {&signals, progress.get(), &board, &scores, &writer};
-  TrainingResult result = Trainer(replicas, batches, std::move(plan)).run();
+  StageWatch stages(options.epochs_before_last_stage() + 1);
+  plan.callbacks = {&signals, progress.get(), &board, &scores, &writer, &stages};
+  Trainer trainer(replicas, batches, std::move(plan));
+  TrainingResult result = run_with_hint(trainer, options);
+  if (result.reason != StopReason::callback) stages.warn_if_unreached();
   if (*options.profile) {
     fmt::print(stderr, "{}", profiler.summary());
     profiler.write_trace(inputs.run.path() / "trace.json");

@@ -127,10 +127,13 @@ int translate(Arguments arguments) {
   Models models = Models::read(options.models(), *options.numerics.fused);
   models.vocabulary = options.languages.applied_to(models.vocabulary);
   const std::size_t lines = count_lines(options);
+  const auto job = [&] {
+    return Job{
+        fmt::format("{} {}", models.fingerprint(), static_cast<int>(*options.numerics.precision)),
+        options.deciding_flags()};
+  };
   const std::unique_ptr<Output> output =
-      *options.output == "-"
-          ? standard_output()
-          : resumable_output(*options.output, models.fingerprint() + options.job(), lines);
+      *options.output == "-" ? standard_output() : resumable_output(*options.output, job(), lines);
 
   CoordinatorOptions machine{.precision = *options.numerics.precision};
   options.machine.apply(machine);

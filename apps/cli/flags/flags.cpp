@@ -299,10 +299,10 @@ FlagState& Flags::claim(const Setting& setting) {
 }
 
 std::string Flags::parse_record(const std::string& owner, const std::string& map,
-                                std::size_t number) try {
+                                std::size_t number, const char* example) try {
   constexpr std::size_t most_records = 100;
   if (number > most_records) throw UsageError(fmt::format("the limit is {}", most_records));
-  if (!map.starts_with('{')) throw misuse(fmt::format("'{}' is no map in braces", map));
+  if (!map.starts_with('{')) throw UsageError(fmt::format("'{}' is not in braces", map));
   for (const Setting& setting : parse_config(map, map)) {
     FlagState& flag = claim(setting);
     for (const std::string& value : setting.values) set(flag, value);
@@ -314,8 +314,9 @@ std::string Flags::parse_record(const std::string& owner, const std::string& map
 } catch (const UsageError& error) {
   // A key has no hyphens before it.
   const std::string_view words = error.what();
-  throw UsageError(fmt::format("entry {} of --{}: {}", number, owner,
-                               words.substr(words.starts_with("--") ? 2 : 0)));
+  throw UsageError(fmt::format("entry {} of --{}: {}{} each entry is one argument, such as '{}'",
+                               number, owner, words.substr(words.starts_with("--") ? 2 : 0),
+                               words.ends_with('?') ? "" : ";", example));
 }
 
 void Flags::apply(const Setting& setting) try {

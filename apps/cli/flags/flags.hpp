@@ -145,13 +145,13 @@ class Flags {
   }
 
   /// A list of maps, each as in '{epochs: 2, weights: [1, 0]}'. A `Record` declares their keys in
-  /// its member `flags`.
+  /// its member `flags`, and has an `example` for errors.
   template <class Record>
   Flag<std::deque<Record>> records(const std::string& name, const std::string& help,
                                    FlagRules rules = {}) {
     declare({name, "MAP...", {}, std::move(rules)}, help);
     return bind<std::deque<Record>>({}, [name](const std::string& given, std::deque<Record>& all) {
-      return all.emplace_back().flags.parse_record(name, given, all.size());
+      return all.emplace_back().flags.parse_record(name, given, all.size(), Record::example);
     });
   }
 
@@ -191,7 +191,8 @@ class Flags {
   /// The flag that it is for, which no setting has been for yet.
   FlagState& claim(const Setting& setting);
   /// Returns the map in the form that a config would have.
-  std::string parse_record(const std::string& owner, const std::string& map, std::size_t number);
+  std::string parse_record(const std::string& owner, const std::string& map, std::size_t number,
+                           const char* example);
   [[nodiscard]] std::vector<Setting> settings() const;
   [[nodiscard]] std::string place_of(const Setting& setting);
 

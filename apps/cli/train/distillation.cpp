@@ -11,11 +11,13 @@ namespace {
 
 /// A translation that is cut off has mostly gone round in circles. It is left empty, so that the
 /// student skips the pair.
-std::string table_of(const text::Lines& sources, const nmt::Translator& translator) {
+std::string table_of(const text::Lines& sources, const nmt::Translator& translator,
+                     std::size_t& cut_off) {
   std::string table;
   const auto lists = translator.translate(sources);
   for (std::size_t i = 0; i < sources.size(); ++i) {
     const nmt::Translation& best = lists[i].front();
+    if (best.cut_off) ++cut_off;
     table += fmt::format("{}\t{}\n", sources[i], best.cut_off ? "" : best.text);
   }
   return table;
@@ -29,8 +31,9 @@ void translate_into(Output& output, const text::ParallelText& corpus, const Mode
   const nmt::Translator translator = replicas.translator({.beam = *options.teacher_beam});
   text::Lines sources;
   std::size_t bytes = 0;
+  std::size_t cut_off = 0;
   const auto flush = [&] {
-    output.write(sources, {}, [&] { return table_of(sources, translator); });
+    output.write(sources, {}, [&] { return table_of(sources, translator, cut_off); });
     sources.clear();
     bytes = 0;
   };
@@ -40,6 +43,11 @@ void translate_into(Output& output, const text::ParallelText& corpus, const Mode
   });
   if (!sources.empty()) flush();
   output.finish();
+  if (cut_off > 0) {
+    fmt::print(stderr,
+               "warning: {} of the teacher's translations were cut off, and are left empty\n",
+               text::with_commas(cut_off));
+  }
 }
 
 }  // namespace
@@ -74,13 +82,14 @@ text::ParallelText distilled(const text::ParallelText& corpus, const Models& tea
         corpus.names(), path.string());
     refuse_if(access == Access::read, missing);
     // That would take long, and the run would most likely refuse to resume on the result.
-    refuse_if(
-        !*options.allow_change && !Trainer::checkpoints_in(*options.out).empty(),
-        fmt::format("cannot resume: {}; to have it translated again, add --allow-change", missing));
+    refuse_if(!*options.allow_change && !Trainer::checkpoints_in(*options.out).empty(),
+              fmt::format("cannot resume: {}; unless it is the teacher or its beam, --allow-change "
+                          "translates again",
+                          missing));
     fmt::print(stderr, "the teacher translates the sources of {}\n",
                text::printable(corpus.names()));
     create_directories(path.parent_path());
-    translate_into(*resumable_output(path, job, corpus.size()), corpus, teacher, options);
+    translate_into(*resumable_output(path, {job}, corpus.size()), corpus, teacher, options);
   }
   return text::ParallelText({path});
 }

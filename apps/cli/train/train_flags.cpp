@@ -59,14 +59,14 @@ void check_stages(const TrainFlags& o, std::size_t corpora) {
 void check_valid_sets(const TrainFlags& o) {
   constexpr std::size_t longest_name = 40;
   const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '_' || c == '-';
+    return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
   };
   std::set<std::string> names;
   for (const ValidSetKeys& set : *o.valid_sets) {
     refuse_if(set.name->empty() || set.name->size() > longest_name ||
                   !std::ranges::all_of(*set.name, is_plain),
-              fmt::format("each of --valid-sets needs a name of up to {} ASCII letters, digits, _ "
-                          "and -, not '{}'",
+              fmt::format("each of --valid-sets needs a name of up to {} ASCII letters, digits, "
+                          "dots, _ and -, not '{}'",
                           longest_name, *set.name));
     refuse_if(!names.insert(*set.name).second,
               fmt::format("two of --valid-sets are named '{}'", *set.name));
@@ -87,8 +87,8 @@ void check_learning(const TrainFlags& o) {
   only_with(*o.dropout + *o.attention_dropout + *o.activation_dropout > 0,
             "without dropout, since the two passes are then the same", o.rdrop_alpha);
   only_with(!o.teacher->empty(), "without --teacher", o.distill);
-  only_with(o.teacher->empty(), "with --teacher, which has its own", o.vocab_size,
-            o.character_coverage);
+  only_with(o.teacher->empty(), "with --teacher, which has its own; --spm-model gives another",
+            o.vocab_size, o.character_coverage);
   only_with(o.distills("word"), "without --teacher and --distill word or both", o.teacher_weight,
             o.teacher_top_k);
   only_with(o.distills("sequence"), "without --teacher and --distill sequence or both",

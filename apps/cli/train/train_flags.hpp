@@ -12,6 +12,8 @@ namespace lockstep::cli {
 
 /// An entry of `--stages`.
 struct StageKeys {
+  static constexpr const char* example = "{epochs: 2, weights: [1, 0]}";
+
   Flags flags;
   Flag<std::int64_t> epochs = flags.number("epochs", 0L, Bounds::between(1, 1'000'000'000), "");
   Flag<std::vector<double>> weights = flags.numbers("weights", Bounds::between(0, 10'000), "");
@@ -19,6 +21,8 @@ struct StageKeys {
 
 /// An entry of `--valid-sets`.
 struct ValidSetKeys {
+  static constexpr const char* example = "{name: news, source: news.en, target: news.de}";
+
   Flags flags;
   Flag<std::string> name = flags.text("name", "NAME", "", "");
   Flag<std::string> source = flags.text("source", "FILE", "", "");
@@ -162,7 +166,7 @@ class TrainFlags {
       "distill", "word", {"word", "sequence", "both"},
       "From its probabilities, or from its translations in place of the targets", recorded_);
   Flag<double> teacher_weight =
-      flags.number("teacher-weight", 0.5, share_,
+      flags.number("teacher-weight", 0.5, probability_,
                    "By word: its share of the loss, where the target has the rest", recorded_);
   Flag<int> teacher_top_k =
       flags.number("teacher-top-k", 16, Bounds::between(1, 128),
@@ -346,6 +350,11 @@ class TrainFlags {
     for (const StageKeys& stage : *stages)
       in_stages += *stage.epochs > 0 ? *stage.epochs : default_epochs;
     return stages->empty() ? default_epochs : in_stages;
+  }
+  [[nodiscard]] std::int64_t epochs_before_last_stage() const {
+    std::int64_t sum = 0;
+    for (std::size_t i = 0; i + 1 < stages->size(); ++i) sum += *stages->at(i).epochs;
+    return sum;
   }
   /// Whether an update can be larger than the recipe's.
   [[nodiscard]] bool scales_batches() const {

@@ -184,7 +184,8 @@ TrainerOptions trainer_options(const TrainFlags& o, DataSource& batches, int wid
                          .snapshot_interval = std::chrono::duration<double>(*o.snapshot_interval),
                          .max_restarts = *o.max_restarts,
                          .on_out_of_memory = *o.on_oom,
-                         .settings = o.flags.recorded()};
+                         .settings = o.flags.recorded(),
+                         .patience_after_epochs = o.epochs_before_last_stage()};
   if (*o.best_metric != "loss") options.monitor = {.metric = *o.best_metric, .maximize = true};
   if (*o.allow_change) options.may_change = changeable_fields(o);
   if (o.is_schedule_free()) return options;

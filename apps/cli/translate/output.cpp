@@ -48,12 +48,14 @@ struct Bookmark {
 
 class ResumableOutput final : public Output {
  public:
-  ResumableOutput(const fs::path& path, const std::string& job, std::size_t total_lines)
+  ResumableOutput(const fs::path& path, const Job& job, std::size_t total_lines)
       : path_(path),
         unfinished_(path.string() + ".lockstep.unfinished"),
         bookmark_(path.string() + ".lockstep.progress"),
         total_lines_(total_lines),
-        now_{.job = XXH3_64bits(job.data(), job.size())} {
+        flags_(job.flags) {
+    now_.job = XXH3_64bits_withSeed(flags_.data(), flags_.size(),
+                                    XXH3_64bits(job.fingerprint.data(), job.fingerprint.size()));
     require_room();
     file_.reset(std::fopen(unfinished_.c_str(), "ae"));
     if (!file_) throw UsageError(failure());
@@ -64,11 +66,17 @@ class ResumableOutput final : public Output {
     const bool whole =
         static_cast<bool>(kept >> done_.job >> done_.lines >> done_.hash >> done_.bytes);
     if (!whole || fs::file_size(unfinished_) < done_.bytes) done_ = now_;
-    if (done_.job != now_.job) refuse("another model or other flags");
+    if (done_.job != now_.job) {
+      std::string flags;
+      std::getline(kept >> std::ws, flags);
+      refuse(flags == flags_ ? "another model" : "other flags, '" + flags + "'");
+    }
     fs::resize_file(unfinished_, done_.bytes);
     now_.bytes = done_.bytes;
     if (done_.lines > 0)
       fmt::print(stderr, "resuming after line {}\n", text::with_commas(done_.lines));
+    else
+      fmt::print(stderr, "if this is stopped, the same command resumes\n");
   }
   ResumableOutput(const ResumableOutput&) = delete;
   ResumableOutput& operator=(const ResumableOutput&) = delete;
@@ -91,8 +99,8 @@ class ResumableOutput final : public Output {
     // The bookmark must never be ahead of what is on disk.
     if (!put(text, file_.get()) || ::fsync(::fileno(file_.get())) != 0) throw Error(failure());
     now_.bytes += text.size();
-    write_file(bookmark_,
-               bytes_of(fmt::format("{} {} {} {}\n", now_.job, now_.lines, now_.hash, now_.bytes)));
+    write_file(bookmark_, bytes_of(fmt::format("{} {} {} {}\n{}\n", now_.job, now_.lines, now_.hash,
+                                               now_.bytes, flags_)));
     show_progress();
   }
 
@@ -116,7 +124,7 @@ class ResumableOutput final : public Output {
         fmt::format("{} exists already; remove it, or give another --output", path_.string()));
   }
 
-  [[noreturn]] void refuse(const char* other) const {
+  [[noreturn]] void refuse(const std::string& other) const {
     throw UsageError(
         fmt::format("{} was begun with {}; go back to that, or remove it to start again",
                     unfinished_.string(), other));
@@ -146,6 +154,7 @@ class ResumableOutput final : public Output {
   fs::path unfinished_;
   fs::path bookmark_;
   std::size_t total_lines_;
+  std::string flags_;
   Bookmark now_;
   Bookmark done_;  ///< By earlier processes.
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
@@ -157,7 +166,7 @@ class ResumableOutput final : public Output {
 
 std::unique_ptr<Output> standard_output() { return std::make_unique<StandardOutput>(); }
 
-std::unique_ptr<Output> resumable_output(const fs::path& path, const std::string& job,
+std::unique_ptr<Output> resumable_output(const fs::path& path, const Job& job,
                                          std::size_t total_lines) {
   return std::make_unique<ResumableOutput>(path, job, total_lines);
 }

@@ -26,13 +26,19 @@ class Output {
 
 std::unique_ptr<Output> standard_output();
 
+/// All that the answers depend on, but for the text.
+struct Job {
+  std::string fingerprint;
+  std::string flags{};  ///< One line, which a refusal shows.
+};
+
 /// A file that gets its name only when it is whole. Until then, a process with the same `job` and
 /// the same lines goes on where the last one stopped. It shows its progress towards `total_lines`,
 /// which is 0 if that is unknown.
 ///
 /// Throws `UsageError` if the file has contents already, if another process is writing it, or if
 /// the unfinished one is of another job or text.
-std::unique_ptr<Output> resumable_output(const std::filesystem::path& path, const std::string& job,
+std::unique_ptr<Output> resumable_output(const std::filesystem::path& path, const Job& job,
                                          std::size_t total_lines);
 
 }  // namespace lockstep::cli

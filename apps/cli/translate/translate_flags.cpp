@@ -17,11 +17,15 @@ void TranslateFlags::check() const {
   only_with(!references.given(), "with --score-reference, which does not search", sampling,
             min_length, max_length, max_length_factor);
   only_with(*sampling, "without --sampling", temperature, top_k, top_p, seed);
-  only_with(!*sampling, "with --sampling; --n-best draws several samples", beam);
+  only_with(!*sampling || *beam == 1, "with --sampling; --n-best draws several samples", beam);
   refuse_if(*min_length >= *max_length,
             fmt::format("--min-length {} must be below --max-length {}, which counts the end of "
                         "the sentence too",
                         *min_length, *max_length));
+  for (const char* suffix : {".gz", ".bz2", ".xz", ".zst"}) {
+    refuse_if(output->ends_with(suffix),
+              fmt::format("--output writes plain text, so its name cannot end in {}", suffix));
+  }
   refuse_if(*references == "-" && *input == "-",
             "--input and --score-reference cannot both be the standard input");
 }
@@ -42,11 +46,10 @@ std::size_t TranslateFlags::lines_at_a_time() const {
   return *input == "-" && ::isatty(STDIN_FILENO) == 1 ? 1 : nmt::lines_at_a_time;
 }
 
-std::string TranslateFlags::job() const {
-  std::string all = fmt::format("{} {} {}", n_best.given(), references.given(),
-                                static_cast<int>(*numerics.precision));
+std::string TranslateFlags::deciding_flags() const {
+  std::string all = references.given() ? " --score-reference" : "";
   for (const auto& [name, value] : flags.recorded()) all += fmt::format(" {} {}", name, value);
-  return all;
+  return all.erase(0, 1);
 }
 
 }  // namespace lockstep::cli

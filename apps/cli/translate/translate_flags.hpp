@@ -15,8 +15,8 @@ struct TranslateFlags {
   [[nodiscard]] Words models() const { return model.given() ? Words{*model} : *ensemble; }
   [[nodiscard]] nmt::SearchOptions search() const;
   [[nodiscard]] std::size_t lines_at_a_time() const;
-  /// All that the output depends on, but for the models and the text.
-  [[nodiscard]] std::string job() const;
+  /// Those that the output depends on, beside the models, the precision and the text.
+  [[nodiscard]] std::string deciding_flags() const;
 
   FlagRules recorded{.recorded = true};
   nmt::SearchOptions usual{};
@@ -25,7 +25,8 @@ struct TranslateFlags {
               "--model DIR [OPTION...] < TEXT > TRANSLATIONS"};
   Flag<std::string> model =
       flags.text("model", "DIR", "", "A trained model, such as run/model or run/best");
-  Flag<Words> ensemble = flags.directories("ensemble", "Or several, which translate together");
+  Flag<Words> ensemble = flags.directories("ensemble", "Or several, which translate together",
+                                           {.other_name = "models"});
   LanguageFlags languages{flags};
   Flag<std::string> input =
       flags.text("input", "FILE", "-", "The text, or - for the standard input");
@@ -42,7 +43,7 @@ struct TranslateFlags {
   Flag<std::size_t> n_best = flags.number("n-best", 1UL, Bounds::between(1, 1000),
                                           "If given, print so many for each line, in the columns: "
                                           "line number, score, log-probability, text",
-                                          recorded);
+                                          {.recorded_if = [this] { return n_best.given(); }});
   Flag<std::size_t> min_length =
       flags.number("min-length", usual.min_length, Bounds::between(0, nmt::max_positions - 2),
                    "The fewest tokens before a translation may end", recorded);

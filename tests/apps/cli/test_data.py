@@ -87,9 +87,9 @@ best-metric: bleu
         (["--stages", "{epoch: 1}"], "unknown key 'epoch'; did you mean 'epochs'?"),
         (["--stages", "{epochs: 0.5}"], "entry 1 of --stages: epochs must be a whole number"),
         (["--stages", "{weights: [{a: 1}]}"], "weights needs a value, or a list of values"),
-        (["--stages", "3"], "no map in braces"),
+        (["--stages", "3"], "not in braces; each entry is one argument, such as"),
         (["--stages", "{weights: [1]}", "--weights", 2], "--weights has no effect with --stages"),
-        (["--valid-sets", "{name: a.b, tsv: x}"], "needs a name"),
+        (["--valid-sets", "{name: a/b, tsv: x}"], "needs a name"),
         (["--valid-sets", "{name: a, source: x}"], "either a source and a target, or a tsv"),
         (["--valid-sets", *["{name: a, tsv: x}"] * 2], "two of --valid-sets are named 'a'"),
         (["--upper-case", 0.6, "--title-case", 0.6], "add up to at most 1"),
@@ -99,6 +99,23 @@ best-metric: bleu
 )
 def test_refuses_what_makes_no_sense(tmp_path, flags, words):
     assert words in lockstep(*fine_tuning(tmp_path / "run", *flags), code=2)[1]
+
+
+def test_patience_waits_for_the_last_stage_and_a_limit_that_does_not_gets_a_warning(tmp_path):
+    # At this rate no weight moves, so no validation after the first has a gain.
+    flags = [
+        "--lr",
+        1e-30,
+        "--patience",
+        2,
+        "--stages",
+        "{epochs: 5, weights: [1]}",
+        "{weights: [2]}",
+    ]
+    arguments = fine_tuning(tmp_path, *flags, "--valid-beam", 0)
+    assert "its last stage begins in epoch 6" in lockstep(*arguments, "--max-epochs", 4)[1]
+    assert "warning" not in lockstep(*arguments)[1]
+    assert events(tmp_path, "update")[-1]["epoch"] == 7
 
 
 def test_an_edited_config_changes_a_run_once(tmp_path):
@@ -122,7 +139,7 @@ def test_a_change_on_purpose_is_recorded_and_replayed(tmp_path):
     usual += ["--warmup-updates", 0, "--lr-scheduler", "constant", "--keep-last", 1]
     first = [*usual, "--tsv", write_table(tmp_path / "first", PAIRS * 3)]
     lockstep(*first, "--max-updates", 5)
-    assert "optimizer.lr was" in lockstep(*first, "--max-updates", 7, "--lr", 0.01, code=2)[1]
+    assert "--allow-change permits" in lockstep(*first, "--max-updates", 7, "--lr", 0.01, code=2)[1]
     changed = [*first, "--allow-change", "--lr", 0.01]
     assert "make it longer" in lockstep(*changed, "--max-updates", 5, code=2)[1]
     assert "seed was" in lockstep(*changed, "--max-updates", 7, "--seed", 2, code=2)[1]

@@ -30,7 +30,10 @@ def test_a_killed_job_resumes_to_the_same_samples_and_nothing_else_does(tmp_path
     with (tmp_path / "out.lockstep.unfinished").open("a") as torn:
         torn.write("half a li")
 
-    assert "other flags" in lockstep(*job, "--seed", 2, text=TEXT * 3, code=2)[1]
+    assert (
+        "other flags, '--buffer-size 4 --kernels fused --sampling true"
+        in lockstep(*job, "--seed", 2, text=TEXT * 3, code=2)[1]
+    )
     assert "another text" in lockstep(*job, text=f"The {TEXT}", code=2)[1]
     assert "a longer text" in lockstep(*job, text=SOURCES[0], code=2)[1]
     (tmp_path / "in").write_text(TEXT * 3)
@@ -68,6 +71,7 @@ def test_warns_of_each_line_that_is_cut_off():
         (["--ensemble", RELEASED / "model"], "exclude each other"),
         (["--target-lang", "de"], "for the tags of M2M100 and NLLB"),
         (["--output", "/dev/null"], "no regular file"),
+        (["--output", "out.gz"], "plain text"),
         (["--output", RELEASED], "exists already"),
         (["--output", RELEASED / "absent/out"], "No such file or directory"),
     ],
