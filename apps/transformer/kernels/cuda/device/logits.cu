@@ -124,7 +124,8 @@ class Target {
   };
 
   [[nodiscard]] __device__ bool has_own() const {
-    return static_cast<int>(threadIdx.x) < work_.teacher_count;
+    const int own = static_cast<int>(threadIdx.x);
+    return own < work_.teacher_count;
   }
 
   const CrossEntropy& work_;
