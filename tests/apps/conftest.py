@@ -61,13 +61,18 @@ def training(corpus, out, *flags):
     return ["train", *unless_in(flags, defaults), *flags]
 
 
-def fine_tuning(out, *flags, model=RELEASED / "model"):
-    """Quicker still: by default a model of one layer, on the six pairs that it knows."""
+def training_on_six_pairs(out, *flags):
+    """Trains and validates on the text of the released run."""
     defaults = {"--source": RELEASED / "source.txt", "--target": RELEASED / "target.txt"}
     defaults |= {f"--valid-{flag[2:]}": path for flag, path in defaults.items()}
-    defaults |= {"--init-from": model, "--batches-per-update": 2, "--valid-beam": 1}
-    defaults |= {"--warmup-updates": 0, "--lr-scheduler": "constant"}
     return training(RELEASED, out, *unless_in(flags, defaults), *flags)
+
+
+def fine_tuning(out, *flags, model=RELEASED / "model"):
+    """Quicker still: by default a model of one layer, on the six pairs that it knows."""
+    defaults = {"--init-from": model, "--batches-per-update": 2, "--valid-beam": 1}
+    defaults |= {"--warmup-updates": 0, "--lr-scheduler": "constant"}
+    return training_on_six_pairs(out, *unless_in(flags, defaults), *flags)
 
 
 def at_a_terminal(*arguments, columns=80):

@@ -8,7 +8,15 @@ import json
 import re
 
 import pytest
-from conftest import RELEASED, events, fine_tuning, lockstep, training, weights
+from conftest import (
+    RELEASED,
+    events,
+    fine_tuning,
+    lockstep,
+    training,
+    training_on_six_pairs,
+    weights,
+)
 
 FROM_TEXT = "8fc3ae9f22 d4eb6e0223 c25ebe2b38 8539acb1ef"
 FINE_TUNED = "30e442b235 069ad03bc2 785729bfc0 4e1c1d71d3"
@@ -84,14 +92,7 @@ def test_a_student_with_every_option(tmp_path, instruction_sets, monkeypatch, se
     flags += ["--teacher", model, model, "--distill", "both", "--optimizer", "schedule_free"]
     flags += ["--subword-dropout", 0.2, "--upper-case", 0.1, "--title-case", 0.1, "--typos", 0.3]
     flags += ["--join-sentences", 0.3, "--stages", "{epochs: 2, weights: [3]}", "{weights: [9]}"]
-    for side in ["source", "target"]:
-        flags += [
-            f"--{side}",
-            RELEASED / f"{side}.txt",
-            f"--valid-{side}",
-            RELEASED / f"{side}.txt",
-        ]
-    arguments = training(RELEASED, run, *FLAGS, *flags, *machine, "--max-tokens", 100)
+    arguments = training_on_six_pairs(run, *FLAGS, *flags, *machine, "--max-tokens", 100)
     lockstep(*arguments, "--max-updates", 60)
     lockstep(*arguments)
     sampling = ["--sampling", "--top-p", 0.9, "--temperature", 0.8, *machine]

@@ -7,7 +7,7 @@ import pytest
 import sentencepiece
 import torch
 import transformers
-from conftest import RELEASED, fine_tuning, lockstep, training
+from conftest import RELEASED, fine_tuning, lockstep, training, training_on_six_pairs
 from peers import (
     SOURCES,
     TARGETS,
@@ -66,14 +66,7 @@ def write_multilingual_model(folder, kind):
 def test_our_pre_norm_model_computes_and_translates_the_same_in_all_three(tmp_path):
     shape = ["--norm", "pre", "--encoder-layers", 3, "--decoder-layers", 1, "--width", 32]
     shape += ["--ffn-width", 40, "--heads", 2, "--activation", "swish", "--max-updates", 80]
-    for side in ["source", "target"]:
-        shape += [
-            f"--{side}",
-            RELEASED / f"{side}.txt",
-            f"--valid-{side}",
-            RELEASED / f"{side}.txt",
-        ]
-    lockstep(*training(RELEASED, tmp_path / "run", *shape, *MEMORIZE))
+    lockstep(*training_on_six_pairs(tmp_path / "run", *shape, *MEMORIZE))
     folder = tmp_path / "run/model"
     config = transformers.AutoConfig.from_pretrained(folder)
     assert config.architectures == ["M2M100ForConditionalGeneration"]
