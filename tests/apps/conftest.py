@@ -45,6 +45,9 @@ def lines_of(path):
     return path.read_text(encoding="utf-8").splitlines()
 
 
+SOURCES, TARGETS = (lines_of(RELEASED / f"{side}.txt") for side in ["source", "target"])
+
+
 def weights(run):
     return (run / "model/model.safetensors").read_bytes()
 

@@ -4,9 +4,8 @@ import ctranslate2
 import pytest
 import torch
 import transformers
-from conftest import RELEASED, events, fine_tuning, lines_of, lockstep
+from conftest import SOURCES, TARGETS, events, fine_tuning, lockstep
 
-SOURCES, TARGETS = (lines_of(RELEASED / f"{side}.txt") for side in ["source", "target"])
 PLAIN_STEP = ["--optimizer", "sgd", "--momentum", 0, "--lr", 1, "--clip-norm", 0, "--dropout", 0]
 PLAIN_STEP += ["--max-updates", 1, "--max-tokens", 1024, "--replicas", 1]
 

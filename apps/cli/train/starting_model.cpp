@@ -7,6 +7,7 @@
 
 #include "apps/cli/train/own_files.hpp"
 #include "apps/cli/train/train_options.hpp"
+#include "apps/nmt/shrinking.hpp"
 #include "apps/nmt/vocabulary/extension.hpp"
 #include "apps/nmt/vocabulary/learning.hpp"
 #include "apps/text/printable.hpp"
@@ -85,11 +86,29 @@ void require_kept(const TrainFlags& options, const char* flag, const std::string
   }
 }
 
+void keep_given_layers(const TrainFlags& options, nmt::TrainedModel& model) {
+  const auto layers = [](const Flag<int>& flag, const nmt::Stack& stack) {
+    refuse_if(*flag > stack.layers,
+              fmt::format("--{} {} is more than the {} that the model of --init-from has",
+                          flag.name(), *flag, stack.layers));
+    return *flag > 0 ? *flag : stack.layers;
+  };
+  const nmt::ModelConfig whole = model.config;
+  const int encoder = layers(options.encoder_layers, whole.encoder);
+  const int decoder = layers(options.decoder_layers, whole.decoder);
+  if (encoder == whole.encoder.layers && decoder == whole.decoder.layers) return;
+  nmt::shrink(model, encoder, decoder);
+  fmt::print(stderr, "keeping {}+{} of its {}+{} layers, with {} parameters\n", encoder, decoder,
+             whole.encoder.layers, whole.decoder.layers,
+             text::with_commas(model.config.parameters()));
+}
+
 nmt::TrainedModel given_model(const TrainFlags& options) {
   require_kept(options, "--init-from", *options.init_from);
   nmt::TrainedModel model = nmt::read_model(*options.init_from);
   fmt::print(stderr, "fine-tuning {}, with {} pieces\n", text::printable(*options.init_from),
              text::with_commas(model.vocabulary.size()));
+  keep_given_layers(options, model);
   if (model.config.has_start) {
     fmt::print(stderr,
                "warning: its embedding of <pad> is not zero, so CTranslate2 will translate "

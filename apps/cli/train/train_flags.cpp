@@ -82,8 +82,8 @@ void check_valid_sets(const TrainFlags& o) {
 }
 
 void check_learning(const TrainFlags& o) {
-  only_with(o.init_from->empty(), "with --init-from, whose model has its own", o.encoder_layers,
-            o.decoder_layers, o.width, o.ffn_width, o.heads, o.activation, o.norm);
+  only_with(o.init_from->empty(), "with --init-from, whose model has its own", o.width, o.ffn_width,
+            o.heads, o.activation, o.norm);
   only_with(*o.dropout + *o.attention_dropout + *o.activation_dropout > 0,
             "without dropout, since the two passes are then the same", o.rdrop_alpha);
   only_with(!o.teacher->empty(), "without --teacher", o.distill);

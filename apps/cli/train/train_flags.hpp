@@ -57,7 +57,8 @@ class TrainFlags {
       "and ends in the same weights on any number of replicas.",
       "--source FILE --target FILE --out DIR [OPTION...]"};
   Flag<std::string> config = flags.text(
-      "config", "FILE", "", "Flags in YAML, as 'lr: 0.001'; those given here override it");
+      "config", "FILE", "", "Flags in YAML, as 'lr: 0.001'; those given here override it",
+      {.transient = true});
 
   Flag<Words> sources =
       flags.section("Data").files("source", "Raw text, one sentence a line; a file for each corpus",
@@ -118,16 +119,18 @@ class TrainFlags {
 
   Flag<std::string> init_from = flags.section("Model").text(
       "init-from", "DIR", "", "Fine-tune this model: ours, or Transformers' Marian, M2M100 or NLLB",
-      {.displaces = {"arch", "encoder-layers", "decoder-layers", "width", "ffn-width", "heads",
-                     "activation", "norm", "vocab-size", "character-coverage", "spm-model"}});
+      {.displaces = {"arch", "width", "ffn-width", "heads", "activation", "norm", "vocab-size",
+                     "character-coverage", "spm-model"}});
   LanguageFlags languages{flags};
   Flag<std::string> arch =
       flags.choice("arch", "tiny", {"tiny", "small", "base", "big"}, "Presets for the next five",
                    {.recorded_if = [this] { return init_from->empty(); }});
-  Flag<int> encoder_layers = flags.number("encoder-layers", 0, Bounds::between(0, 200),
-                                          "0 for those of --arch", recorded_);
-  Flag<int> decoder_layers = flags.number("decoder-layers", 0, Bounds::between(0, 200),
-                                          "0 for those of --arch", recorded_);
+  Flag<int> encoder_layers =
+      flags.number("encoder-layers", 0, Bounds::between(0, 200),
+                   "0 for those of --arch, or for all those of --init-from", recorded_);
+  Flag<int> decoder_layers =
+      flags.number("decoder-layers", 0, Bounds::between(0, 200),
+                   "0 for those of --arch, or for all those of --init-from", recorded_);
   Flag<int> width = flags.number("width", 0, Bounds::between(0, 65'536),
                                  "Of the embeddings and of each layer's output", recorded_);
   Flag<int> ffn_width = flags.number("ffn-width", 0, Bounds::between(0, 1'048'576),
@@ -346,10 +349,8 @@ class TrainFlags {
   [[nodiscard]] std::vector<HeldOutFiles> held_out() const;
   [[nodiscard]] std::int64_t epochs() const {
     if (*max_updates > 0 || *max_epochs > 0 || *patience > 0) return *max_epochs;
-    std::int64_t in_stages = 0;
-    for (const StageKeys& stage : *stages)
-      in_stages += *stage.epochs > 0 ? *stage.epochs : default_epochs;
-    return stages->empty() ? default_epochs : in_stages;
+    const std::int64_t last = stages->empty() ? 0 : *stages->back().epochs;
+    return epochs_before_last_stage() + (last > 0 ? last : default_epochs);
   }
   [[nodiscard]] std::int64_t epochs_before_last_stage() const {
     std::int64_t sum = 0;

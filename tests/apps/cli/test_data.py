@@ -6,9 +6,8 @@ import shutil
 
 import pytest
 import sacrebleu
-from conftest import RELEASED, events, fine_tuning, lines_of, lockstep, weights
+from conftest import RELEASED, SOURCES, TARGETS, events, fine_tuning, lockstep, weights
 
-SOURCES, TARGETS = (lines_of(RELEASED / f"{side}.txt") for side in ["source", "target"])
 PAIRS = list(zip(SOURCES, TARGETS, strict=True))
 MODEL = ["--init-from", RELEASED / "model", "--devices", "cpu", "--replicas", 1]
 

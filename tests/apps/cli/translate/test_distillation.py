@@ -10,8 +10,19 @@ import pytest
 import torch
 import transformers
 from chaos import wait_for
-from conftest import RELEASED, command, events, fine_tuning, lines_of, lockstep, training, weights
-from peers import SOURCES, TARGETS, expect_the_same_gradients, load, logits_of, scores_of
+from conftest import (
+    RELEASED,
+    SOURCES,
+    TARGETS,
+    command,
+    events,
+    fine_tuning,
+    lines_of,
+    lockstep,
+    training,
+    weights,
+)
+from peers import expect_the_same_gradients, load, logits_of, scores_of
 from torch.nn.functional import cross_entropy
 
 MODEL = RELEASED / "model"

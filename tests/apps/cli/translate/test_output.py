@@ -4,9 +4,8 @@ import subprocess
 
 import pytest
 from chaos import wait_for
-from conftest import RELEASED, command, lines_of, lockstep
+from conftest import RELEASED, SOURCES, TARGETS, command, lockstep
 
-SOURCES, TARGETS = (lines_of(RELEASED / f"{side}.txt") for side in ["source", "target"])
 TRANSLATE = ["translate", "--model", RELEASED / "model", "--devices", "cpu"]
 TEXT = "\n".join(SOURCES) + "\n"
 

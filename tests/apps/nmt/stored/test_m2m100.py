@@ -7,14 +7,16 @@ import pytest
 import sentencepiece
 import torch
 import transformers
-from conftest import RELEASED, fine_tuning, lockstep, training, training_on_six_pairs
-from peers import (
+from conftest import (
+    RELEASED,
     SOURCES,
     TARGETS,
-    expect_the_same_gradients,
-    expect_the_same_scores,
-    expect_the_same_translations,
+    fine_tuning,
+    lockstep,
+    training,
+    training_on_six_pairs,
 )
+from peers import expect_the_same_gradients, expect_the_same_scores, expect_the_same_translations
 from transformers.models.m2m_100.tokenization_m2m_100 import FAIRSEQ_LANGUAGE_CODES
 
 LANGUAGES = {"m2m100": ["en", "de"], "nllb": ["eng_Latn", "deu_Latn"]}

@@ -9,10 +9,8 @@ import pytest
 import sentencepiece
 import torch
 import transformers
-from conftest import RELEASED, events, fine_tuning, lines_of, lockstep
+from conftest import RELEASED, SOURCES, TARGETS, events, fine_tuning, lines_of, lockstep
 from peers import (
-    SOURCES,
-    TARGETS,
     batch_of,
     expect_the_same_gradients,
     expect_the_same_scores,
