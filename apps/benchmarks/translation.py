@@ -1,13 +1,15 @@
 """Translates one text on two cores with Lockstep, Transformers and CTranslate2 in turn.
 
 No tool's start-up is timed: Lockstep's time for the first line alone is taken off. Trials first
-find whether a peer is faster with two threads or with two processes, and in which batches.
+find whether a peer is faster with two threads or with two processes, and in which batches. With
+--teacher, the one peer is Lockstep itself with that model.
 """
 
 import argparse
 import json
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,9 +30,9 @@ class SetUp(NamedTuple):
     batch: int
 
 
-def lockstep(args: argparse.Namespace) -> Result:
+def lockstep(args: argparse.Namespace, model: Path) -> Result:
     def timed(text: Path) -> Result:
-        command = [args.lockstep, "translate", "--model", args.model, "--input", text]
+        command = [args.lockstep, "translate", "--model", model, "--input", text]
         start = time.perf_counter()
         output = runs.output_of(
             [*command, "--beam", args.beam, "--devices", "cpu", "--replicas", CORES]
@@ -66,26 +68,30 @@ def fastest_set_up(args: argparse.Namespace, tool: str) -> SetUp:
 def main() -> None:
     parser = runs.make_parser(__doc__)
     parser.add_argument("--model", type=Path, required=True)
+    parser.add_argument("--teacher", type=Path)
     parser.add_argument("--text", type=Path, required=True)
     parser.add_argument("--beam", type=int, default=5)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
 
-    set_ups = {tool: fastest_set_up(args, tool) for tool in PEERS}
-    results: dict[str, list[Result]] = {tool: [] for tool in ["Lockstep", *PEERS]}
+    tools = {"Lockstep": partial(lockstep, args, args.model)}
+    if args.teacher:
+        tools["Lockstep with the teacher"] = partial(lockstep, args, args.teacher)
+    else:
+        for tool in PEERS:
+            set_up = fastest_set_up(args, tool)
+            name = f"{tool} ({set_up.processes} processes, batches of {set_up.batch})"
+            tools[name] = partial(peer, args, tool, set_up)
+    results: dict[str, list[Result]] = {name: [] for name in tools}
     for _ in range(args.rounds):
-        results["Lockstep"].append(lockstep(args))
-        for tool, set_up in set_ups.items():
-            results[tool].append(peer(args, tool, set_up))
+        for name, translate in tools.items():
+            results[name].append(translate())
 
     ours = results["Lockstep"]
     print_heading("Tool", "Lines a second", "Lockstep's speed over it", "Lines as Lockstep's")
-    for tool, own in results.items():
+    for name, own in results.items():
         seconds = [each.seconds for each in own]
         same = [a == b for a, b in zip(own[0].lines, ours[0].lines, strict=True)]
-        name = tool + (
-            " ({} processes, batches of {})".format(*set_ups[tool]) if tool in PEERS else ""
-        )
         rate = spread((len(same) / each for each in seconds), ",.0f")
         ratio = spread(ratios(seconds, [each.seconds for each in ours]))
         print_row(name, rate, ratio, f"{sum(same) / len(same):.0%}")
