@@ -115,9 +115,8 @@ void refuse_other_weight_formats(const fs::path& directory) {
     if (!fs::exists(directory / other)) continue;
     throw UsageError(fmt::format(
         "it has {0} and no {1}; convert it with: python3 -c \"import sys, transformers; "
-        "transformers.AutoModelForSeq2SeqLM.from_pretrained(sys.argv[1]).save_pretrained(sys.argv["
-        "1], "
-        "max_shard_size='1000GB')\" {2}",
+        "transformers.AutoModelForSeq2SeqLM.from_pretrained(sys.argv[1])"
+        ".save_pretrained(sys.argv[1], max_shard_size='1000GB')\" {2}",
         other, weights_file, shell_quoted(directory.string())));
   }
 }

@@ -24,6 +24,12 @@ class DamagedCheckpoint : public UsageError {
   using UsageError::UsageError;
 };
 
+/// A run's directory holds the checkpoints of an experiment with other options or data.
+class ExperimentChanged : public UsageError {
+ public:
+  using UsageError::UsageError;
+};
+
 /// A call threw inside a replica. The replica lives on.
 class ReplicaError : public Error {
  public:

@@ -57,7 +57,6 @@ __version__ = _core.version
 __all__ = [
     "SGD",
     "Adagrad",
-    "ScheduleFreeAdamW",
     "Adam",
     "AdamW",
     "AllReduce",
@@ -88,6 +87,7 @@ __all__ = [
     "ReplicaLost",
     "Result",
     "ResumeReport",
+    "ScheduleFreeAdamW",
     "Step",
     "StepReport",
     "Trainer",

@@ -50,9 +50,11 @@ void Checkpointer::warm_start(const WarmStart& from) {
 
 void Checkpointer::resume_from(CheckpointStore::Newest saved, const Checkpoint& fresh) {
   const std::string refused = experiment_change(saved.checkpoint, fresh, run_.options.may_change);
-  require(refused.empty(),
-          "cannot resume from {}: {}; change it back, or train into another directory",
-          saved.path.string(), refused);
+  if (!refused.empty()) {
+    throw ExperimentChanged(
+        fmt::format("cannot resume from {}: {}; change it back, or train into another directory",
+                    saved.path.string(), refused));
+  }
   const std::string change = experiment_change(saved.checkpoint, fresh);
   TrainerState state = TrainerState::from(saved.checkpoint);
   if (!change.empty()) {

@@ -65,7 +65,7 @@ void turn_around(Coordinator& pool, int replicas) {
 
 void coordinate(const ClusterOptions& cluster, CoordinatorOptions options, std::size_t tokens) {
   const std::vector corpora{make_corpus()};
-  nmt::CorpusBatches batches(corpora, {static_cast<std::size_t>(tokens), 1});
+  nmt::CorpusBatches batches(corpora, {tokens, 1});
   options.cluster = std::make_shared<Cluster>(cluster);
   Coordinator pool({"idle", "1"}, options);
   const auto replicas = static_cast<int>(pool.replicas().size());

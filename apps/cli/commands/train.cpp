@@ -51,8 +51,7 @@ class StageWatch final : public Callback {
 /// The library's refusal to resume knows nothing of this program's flags.
 TrainingResult run_with_hint(Trainer& trainer, const TrainFlags& options) try {
   return trainer.run();
-} catch (const UsageError& error) {
-  if (!std::string_view(error.what()).ends_with("train into another directory")) throw;
+} catch (const ExperimentChanged& error) {
   throw UsageError(fmt::format("{} (--allow-change {})", error.what(),
                                *options.allow_change
                                    ? "cannot change this"

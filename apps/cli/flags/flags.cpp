@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <cstdint>
@@ -29,11 +28,6 @@ T parse_number(const std::string& name, const std::string& given, const Bounds& 
                                  std::is_integral_v<T> ? "whole " : "", bounds.wording, given));
   }
   return value;
-}
-
-std::string in_lower_case(std::string word) {
-  std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
-  return word;
 }
 
 bool parse_toggle(const std::string& name, const std::string& given) {
@@ -346,7 +340,7 @@ std::string Flags::place_of(const Setting& setting) {
 std::vector<Setting> Flags::settings() const {
   std::vector<Setting> settings;
   for (const FlagState& flag : flags_) {
-    if (flag.name == "config" || flag.rules.transient) continue;
+    if (flag.rules.transient) continue;
     Setting& setting = settings.emplace_back(Setting{flag.name, flag.words, flag.is_list()});
     setting.has_maps = flag.placeholder == "MAP...";
     if (!flag.placeholder.starts_with("FILE") && !flag.placeholder.starts_with("DIR")) continue;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cstdint>
 #include <vector>
 
@@ -70,6 +71,11 @@ std::size_t distance_between(std::string_view typed, std::string_view name) {
 }
 
 }  // namespace
+
+std::string in_lower_case(std::string word) {
+  std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
+  return word;
+}
 
 std::string suggestion(std::string_view typed, std::span<const std::string> known,
                        std::string_view prefix) {

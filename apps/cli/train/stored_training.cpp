@@ -121,7 +121,7 @@ std::unique_ptr<const TrainFlags> stored_flags(const fs::path& run, std::int64_t
 
 void require_same_inputs(const TrainFlags& options, const TrainInputs& inputs,
                          Properties settings) {
-  Properties now = inputs.fingerprints();
+  Properties now = inputs.fingerprints(options);
   for (const auto& [name, in_words] : inputs_in_words(options)) {
     const std::string& was = settings[name + ".hash"];
     const std::string& is = now[name + ".hash"];

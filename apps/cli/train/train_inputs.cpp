@@ -93,8 +93,7 @@ TrainInputs TrainInputs::load(const TrainFlags& options, Access access,
 
   if (!run) run.emplace(options, access);
   TrainInputs inputs{.run = std::move(*run),
-                     .model = starting_model(options, texts, tags, teacher),
-                     .weights = *options.weights};
+                     .model = starting_model(options, texts, tags, teacher)};
   if (teacher) {
     inputs.teacher = word_teacher(options, *teacher);
     inputs.teacher_hash = fingerprint(teacher->weights);
@@ -124,7 +123,7 @@ TrainInputs TrainInputs::load(const TrainFlags& options, Access access,
   return inputs;
 }
 
-Properties TrainInputs::fingerprints() const {
+Properties TrainInputs::fingerprints(const TrainFlags& options) const {
   Properties all{{"vocabulary.pieces", fmt::to_string(model.vocabulary.size())},
                  {"vocabulary.hash", model.vocabulary.fingerprint()}};
   const auto add = [&all](const std::string& name, const nmt::Corpus& corpus, double weight) {
@@ -132,6 +131,7 @@ Properties TrainInputs::fingerprints() const {
     all[name + ".hash"] = corpus.fingerprint();
     if (weight != 1) all[name + ".weight"] = fmt::to_string(weight);
   };
+  const std::vector<double>& weights = *options.weights;
   for (std::size_t i = 0; i < corpora.size(); ++i)
     add(fmt::format("corpora.{}", i + 1), corpora[i], weights.empty() ? 1 : weights.at(i));
   if (!validation.empty()) add("validation", validation.front().tokens, 1);
@@ -150,7 +150,7 @@ nmt::CorpusBatches TrainInputs::batches(const TrainFlags& options) const {
 
 TrainerOptions TrainInputs::plan(const TrainFlags& options, DataSource& data) const {
   TrainerOptions all = trainer_options(options, data, model.config.width);
-  all.settings.merge(fingerprints());
+  all.settings.merge(fingerprints(options));
   return all;
 }
 

@@ -28,7 +28,7 @@ struct TrainInputs {
                           const std::function<void()>& once_locked = {});
 
   /// What a run must have again to resume.
-  [[nodiscard]] Properties fingerprints() const;
+  [[nodiscard]] Properties fingerprints(const TrainFlags& options) const;
 
   /// These three are what a `Trainer` takes. The plan lacks the validation data and the callbacks.
   [[nodiscard]] nmt::CorpusBatches batches(const TrainFlags& options) const;
@@ -40,7 +40,6 @@ struct TrainInputs {
   nmt::Teacher teacher{};
   std::string teacher_hash{};  ///< Empty without a teacher.
   std::vector<nmt::Corpus> corpora{};
-  std::vector<double> weights{};  ///< Those of `--weights`, if it is given.
   std::size_t filtered_pairs = 0;
   std::vector<Validation> validation{};  ///< The first picks the best model.
 };

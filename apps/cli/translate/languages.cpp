@@ -13,8 +13,7 @@ std::string language_from(const Flag<std::string>& flag, const std::string& stor
   if (model.tags.contains(code)) return code;
   Words codes;
   for (const auto& [known, tag] : model.tags) {
-    const auto same = [](unsigned char a, unsigned char b) { return (a | 0x20) == (b | 0x20); };
-    if (std::ranges::equal(known, code, same)) return known;
+    if (in_lower_case(known) == in_lower_case(code)) return known;
     codes.push_back(known);
   }
   const std::string hint = code.empty() ? "" : suggestion(code, codes);

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <optional>
 
+#include "apps/nmt/mean_row.hpp"
 #include "apps/nmt/stored/layout.hpp"
 #include "apps/nmt/stored/state_dict.hpp"
 
@@ -129,20 +130,6 @@ void drop_positions(StateDict& state, const ModelConfig& config, std::string_vie
   state.take_if_there(name + "s", {state.rows_of(name + "s"), config.width});
 }
 
-/// M2M100 has no bias that could keep `<pad>` out of its softmax. With the mean row, its logit is
-/// the mean of the others, so it is never the likeliest and has at most an even share.
-HostTensor mean_row(const HostTensor& table) {
-  const auto width = static_cast<std::size_t>(table.shape[1]);
-  const std::span values = table.values<float>();
-  std::vector<double> sums(width);
-  for (std::size_t i = 0; i < values.size(); ++i) sums[i % width] += values[i];
-  std::vector<float> mean(width);
-  std::ranges::transform(sums, mean.begin(), [&](double sum) {
-    return static_cast<float>(sum / static_cast<double>(table.shape[0]));
-  });
-  return HostTensor::of(mean);
-}
-
 }  // namespace
 
 TensorMap export_weights(const ModelConfig& config, TensorMap ours) {
@@ -153,8 +140,10 @@ TensorMap export_weights(const ModelConfig& config, TensorMap ours) {
   const std::int64_t rows = config.vocabulary;
   TensorMap theirs;
   HostTensor& table = theirs[their_embedding] = state.take(tensor::embedding, {rows, config.width});
+  // M2M100 has no bias that could keep `<pad>` out of its softmax. With the mean row, its logit is
+  // the mean of the others, so it is never the likeliest and has at most an even share.
   const Bytes pad =
-      config.norm == Norm::pre ? mean_row(table).data : constant(tensor::start, config.width).data;
+      config.norm == Norm::pre ? mean_row(table) : constant(tensor::start, config.width).data;
   table.data.insert(table.data.begin() + Numbering(config).pad * std::ssize(pad), pad.begin(),
                     pad.end());
   ++table.shape[0];

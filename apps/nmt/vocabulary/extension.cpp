@@ -1,23 +1,14 @@
 #include "apps/nmt/vocabulary/extension.hpp"
 
-#include <algorithm>
+#include "apps/nmt/mean_row.hpp"
 
 namespace lockstep::nmt {
 namespace {
 
 void fill_with_mean_rows(HostTensor& table, std::int64_t rows) {
-  const std::span old = table.values<float>();
-  const std::size_t width = old.size() / table.shape[0];
-  std::vector<double> sums(width);
-  for (std::size_t i = 0; i < old.size(); ++i) sums[i % width] += old[i];
-
-  std::vector<float> values(old.begin(), old.end());
-  while (values.size() < rows * width) {
-    const double sum = sums[values.size() % width];
-    values.push_back(static_cast<float>(sum / static_cast<double>(table.shape[0])));
-  }
-  table.data = HostTensor::of(values).data;
-  table.shape[0] = rows;
+  const Bytes mean = mean_row(table);
+  for (; table.shape[0] < rows; ++table.shape[0])
+    table.data.insert(table.data.end(), mean.begin(), mean.end());
 }
 
 }  // namespace
