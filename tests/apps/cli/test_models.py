@@ -73,6 +73,19 @@ def test_averages_the_last_checkpoints_or_given_ones(run, tmp_path):
     assert weights(tmp_path) == weights(tmp_path / "last")
 
 
+def test_a_schedule_free_checkpoint_gives_its_average_as_the_model_does(tmp_path):
+    run = tmp_path / "run"
+    flags = ["--optimizer", "schedule_free", "--max-updates", 3, "--valid-beam", 0]
+    lockstep(*fine_tuning(run, *flags))
+    lockstep("average", run, "--last", 1, "--out", tmp_path / "again/model")
+    assert weights(tmp_path / "again") == weights(run)
+    average = checkpoint(run, 3, "optimizer")["embedding.average"]
+    assert numpy.array_equal(
+        load_file(run / "model/model.safetensors")["model.shared.weight"][:-1], average
+    )
+    assert not numpy.array_equal(checkpoint(run, 3)["embedding"], average)
+
+
 def test_average_names_what_it_cannot_do(run, tmp_path):
     def refusal(*arguments):
         return lockstep("average", "--out", tmp_path / "mean", *arguments, code=2)[1]

@@ -1,7 +1,10 @@
 #include "apps/nmt/data/augmenter.hpp"
 
 #include <sentencepiece_processor.h>
+#include <sentencepiece_trainer.h>
 
+#include <cmath>
+#include <fstream>
 #include <map>
 #include <set>
 #include <sstream>
@@ -69,6 +72,36 @@ TEST_F(Augmented, SplitsComeAsOftenAsFromSentencePiecesOwnDropout) {
     EXPECT_GT(surplus.size(), 8);
     for (const auto& [tokens, count] : surplus) EXPECT_LT(std::abs(count), trials / 70);
   }
+}
+
+TEST(UnigramDropout, KeepsSentencePiecesSplitUnlessOneOfItsLongerPiecesIsDropped) {
+  const TemporaryDirectory folder;
+  std::ofstream(folder / "text") << "street streets tree trees\nstraße straßen straight strait\n";
+  std::string model;
+  ASSERT_TRUE(sentencepiece::SentencePieceTrainer::Train({{"input", folder / "text"},
+                                                          {"model_type", "unigram"},
+                                                          {"hard_vocab_limit", "false"},
+                                                          {"minloglevel", "2"}},
+                                                         nullptr, &model)
+                  .ok());
+  const auto vocabulary = nmt::Vocabulary::parse(model, "the unigram model");
+  const nmt::SubwordSampler sampler(vocabulary, Side::source);
+  const std::string line = "straßenstreet treestrait";
+  const Tokens plain = vocabulary.encode(Side::source, line);
+  nmt::Chance chance({1});
+  EXPECT_EQ(sampler.resample(plain, 0, chance), plain);
+
+  const Tokens characters = sampler.resample(plain, 1, chance);
+  const auto longer = std::ranges::count_if(
+      plain, [&](nmt::Token token) { return std::ranges::count(characters, token) == 0; });
+  ASSERT_GT(longer, 1);
+  int unchanged = 0;
+  for (int i = 0; i < 1000; ++i) {
+    const Tokens sampled = sampler.resample(plain, 0.2, chance);
+    ASSERT_EQ(vocabulary.decode(sampled), line);
+    if (sampled == plain) ++unchanged;
+  }
+  EXPECT_NEAR(unchanged, 1000 * std::pow(0.8, longer), 50);
 }
 
 TEST_F(Augmented, SplitsSpellTheSameTextAndKeepTagsAndSymbols) {

@@ -16,7 +16,13 @@ from conftest import (
     training,
     training_on_six_pairs,
 )
-from peers import expect_the_same_gradients, expect_the_same_scores, expect_the_same_translations
+from peers import (
+    expect_the_same_gradients,
+    expect_the_same_scores,
+    expect_the_same_translations,
+    scores_of,
+)
+from safetensors.torch import load_file, save_file
 from transformers.models.m2m_100.tokenization_m2m_100 import FAIRSEQ_LANGUAGE_CODES
 
 LANGUAGES = {"m2m100": ["en", "de"], "nllb": ["eng_Latn", "deu_Latn"]}
@@ -104,6 +110,20 @@ def test_fine_tunes_a_multilingual_model_for_all_three(tmp_path, kind):
     assert f"'{target}x'" in lockstep(*translate, "--target-lang", f"{target}x", code=2)[1]
     (folder / "sentencepiece.bpe.model").unlink()
     assert "cannot use the model" in lockstep(*translate, code=2)[1]
+
+
+def test_ignores_stored_positions_and_names_a_tokenizer_setting_that_it_lacks(tmp_path):
+    folder = write_multilingual_model(tmp_path / "foreign", "nllb")
+    flags = ["--model", folder, "--source-lang", "eng_Latn", "--target-lang", "deu_Latn"]
+    without = scores_of(tmp_path, SOURCES, TARGETS, *flags)
+    positions = {"model.encoder.embed_positions.weights": torch.ones(1026, 32)}
+    save_file(load_file(folder / "model.safetensors") | positions, folder / "model.safetensors")
+    assert scores_of(tmp_path, SOURCES, TARGETS, *flags) == without
+
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    for name, value in [("legacy_behaviour", True), ("language_codes", "wmt21")]:
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings | {name: value}))
+        assert name in lockstep("translate", *flags, code=2)[1]
 
 
 @pytest.mark.parametrize(
