@@ -87,6 +87,12 @@ def fit(
     stopped = signals.received is not None and report.reason == "callback"
     if stopped:
         print(f"stopped after update {report.updates}; the same call resumes", file=sys.stderr)
+    if 0 < (limit := chosen.get("max_updates", 0)) < report.updates:
+        print(
+            f"warning: the run in `out` already had {report.updates} updates, so the result is not "
+            f"that of max_updates={limit}",
+            file=sys.stderr,
+        )
     if signals.received == signal.SIGTERM:
         signal.raise_signal(signal.SIGTERM)  # Its sender wants the program to end, not to go on.
     reason: Any = "interrupted" if stopped else report.reason

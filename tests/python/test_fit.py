@@ -17,6 +17,14 @@ def unbroken(tmp_path_factory):
     return lockstep.fit(**experiment(), out=tmp_path_factory.mktemp("unbroken"))
 
 
+def test_warns_if_the_run_is_past_its_limit_already(tmp_path, capsys):
+    longer = lockstep.fit(**experiment(), out=tmp_path)
+    assert "warning" not in capsys.readouterr().err
+    shorter = lockstep.fit(**experiment() | {"max_updates": 2}, out=tmp_path)
+    assert shorter.fingerprint == longer.fingerprint
+    assert "already had 6 updates" in capsys.readouterr().err
+
+
 def test_ctrl_c_saves_and_returns_and_the_same_call_resumes(unbroken, tmp_path, capsys):
     class Counter(lockstep.Callback):
         seen = ()

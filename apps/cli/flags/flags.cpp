@@ -325,7 +325,7 @@ void Flags::apply(const Setting& setting) try {
   }
   // Who gives a flag expects to override its one value, but may have meant to add to a list.
   const bool expected = &*winner == flag && (!flag->is_list() || flag->words == setting.values);
-  if (expected || setting.values.empty()) return;
+  if (expected || setting.values.empty() || setting.values == flag->fallback) return;
   fmt::print(stderr, "note: {}\n",
              text::abridged(fmt::format("--{} drops '{}: {}' from {}", winner->name, setting.name,
                                         fmt::join(setting.values, ", "), place_of(setting))));

@@ -89,7 +89,8 @@ void require_kept(const TrainFlags& options, const char* flag, const std::string
 void keep_given_layers(const TrainFlags& options, nmt::TrainedModel& model) {
   const auto layers = [](const Flag<int>& flag, const nmt::Stack& stack) {
     refuse_if(*flag > stack.layers,
-              fmt::format("--{} {} is more than the {} that the model of --init-from has",
+              fmt::format("--{0} {1} is more than the {2} that the model of --init-from has; "
+                          "--{0} 0 keeps them all",
                           flag.name(), *flag, stack.layers));
     return *flag > 0 ? *flag : stack.layers;
   };
@@ -156,7 +157,11 @@ nmt::TrainedModel starting_model(const TrainFlags& options, const Corpora& corpo
   nmt::Pieces symbols(options.user_symbols->begin(), options.user_symbols->end());
   for (const auto& [tag, lines] : tags) symbols.insert(tag);
 
-  for (const std::string& path : *options.teacher) require_kept(options, "--teacher", path);
+  for (const std::string& path : *options.teacher) {
+    require_kept(options, "--teacher", path);
+    fmt::print(stderr, "learning from the teacher {}, with --distill {}\n", text::printable(path),
+               *options.distill);
+  }
   nmt::TrainedModel model = [&] {
     if (options.init_from.given()) return given_model(options);
     if (options.spm_model.given())

@@ -51,7 +51,8 @@ def test_flags_override_a_config_and_the_saved_one_repeats_the_run(tmp_path, mon
 
 def test_flags_override_their_alternatives_and_the_default_length(tmp_path):
     config, run = tmp_path / "mine.yaml", tmp_path / "run"
-    config.write_text("---\nsource: gone\ntarget: gone\nweights: 2\narch: big\nvocab-size: 99\n")
+    settings = "---\nsource: gone\ntarget: gone\nweights: 2\narch: big\nvocab-size: 99\n"
+    config.write_text(settings + "norm: post\n")  # To drop a default is worth no note.
     (tmp_path / "pairs").write_text("The dog\tDer Hund\n")
     flags = ["--tsv", tmp_path / "pairs", "--init-from", RELEASED / "model", "--devices", "cpu"]
     messages = lockstep("train", "--config", config, *flags, "--out", run, "--replicas", 1)[1]
