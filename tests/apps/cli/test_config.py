@@ -135,14 +135,23 @@ def test_a_new_run_does_not_replace_a_config_in_its_directory(tmp_path, monkeypa
     assert "would replace its 'config.yaml'" in lockstep(*arguments, code=2)[1]
 
 
-def test_the_recipe_trains_on_the_files_that_its_script_fetches(corpus, tmp_path, monkeypatch):
+def test_the_recipes_train_on_the_files_that_their_script_fetches(corpus, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "multi30k").mkdir()
     for name in re.findall(r"^\w{64} (.*)$", (ROOT / "scripts/get-multi30k").read_text(), re.M):
         (tmp_path / "multi30k" / name).symlink_to(corpus / f"valid.{name[-2:]}")
-    recipe = ROOT / "recipes/multi30k.yaml"
-    lockstep("train", "--config", recipe, "--devices", "cpu", "--max-updates", 1, "--replicas", 1)
-    assert events(tmp_path / "run", "update")[0]["lr"] == pytest.approx(0.005 / 2000)
+    flags = ["--devices", "cpu", "--max-updates", 1, "--replicas", 1]
+    for recipe, out, warm_up in [
+        ("multi30k", "run", 2000),
+        ("multi30k-fast", "fast", 1000),
+        ("multi30k-long", "long", 1000),
+    ]:
+        lockstep("train", "--config", ROOT / f"recipes/{recipe}.yaml", *flags)
+        assert events(tmp_path / out, "update")[0]["lr"] == pytest.approx(0.005 / warm_up)
+    assert weights(tmp_path / "fast") == weights(tmp_path / "long")
+    # A teacher of one update ends none of its translations, which would leave no pair.
+    student = ["--config", ROOT / "recipes/multi30k-student.yaml", "--distill", "word"]
+    assert "keeping 4+1 of its 4+4 layers" in lockstep("train", *student, *flags)[1]
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="there is no curl")
