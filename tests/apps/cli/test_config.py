@@ -151,6 +151,7 @@ def test_the_recipes_train_on_the_files_that_their_script_fetches(corpus, tmp_pa
     assert weights(tmp_path / "fast") == weights(tmp_path / "long")
     # A teacher of one update ends none of its translations, which would leave no pair.
     student = ["--config", ROOT / "recipes/multi30k-student.yaml", "--distill", "word"]
+    student += ["--warmup-updates", 0]
     assert "keeping 4+1 of its 4+4 layers" in lockstep("train", *student, *flags)[1]
 
 
