@@ -4,7 +4,9 @@
 #include <xxhash.h>
 
 #include "apps/cli/translate/output.hpp"
+#include "apps/nmt/data/splicing.hpp"
 #include "apps/text/printable.hpp"
+#include "lockstep/random.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -23,31 +25,84 @@ std::string table_of(const text::Lines& sources, const nmt::Translator& translat
   return table;
 }
 
+/// Hands on what it is given, whenever that reaches so many lines or bytes.
+class Blocks {
+ public:
+  Blocks(std::size_t lines, std::size_t bytes, std::function<void(const text::Lines&)> take)
+      : most_lines_(lines), most_bytes_(bytes), take_(std::move(take)) {}
+
+  void add(std::string line) {
+    bytes_ += lines_.emplace_back(std::move(line)).size();
+    if (lines_.size() == most_lines_ || bytes_ >= most_bytes_) flush();
+  }
+
+  void flush() {
+    if (!lines_.empty()) take_(lines_);
+    lines_.clear();
+    bytes_ = 0;
+  }
+
+ private:
+  std::size_t most_lines_;
+  std::size_t most_bytes_;
+  std::function<void(const text::Lines&)> take_;
+  text::Lines lines_;
+  std::size_t bytes_ = 0;
+};
+
+/// Lines are spliced with those of their own block, which bounds the memory for any corpus.
+void for_each_source(const text::ParallelText& corpus, const TrainFlags& options,
+                     const std::function<void(std::string)>& visit) {
+  // The other children belong to the epochs.
+  const RandomKey key = random_key(*options.seed, Purpose::data).child(UINT64_MAX);
+  std::uint64_t block = 0;
+  Blocks blocks(65'536, 16 << 20, [&](const text::Lines& lines) {
+    std::ranges::for_each(lines, visit);
+    if (*options.splices > 0) nmt::splice(lines, *options.splices, key.child(block++), visit);
+  });
+  corpus.for_each_pair(
+      [&](std::string source, const std::string& /*target*/) { blocks.add(std::move(source)); });
+  blocks.flush();
+}
+
+std::size_t count_sources(const text::ParallelText& corpus, const TrainFlags& options) {
+  if (*options.splices == 0) return corpus.size();
+  std::size_t count = 0;
+  for_each_source(corpus, options, [&count](const std::string& /*source*/) { ++count; });
+  return count;
+}
+
 void translate_into(Output& output, const text::ParallelText& corpus, const Models& teacher,
                     const TrainFlags& options) {
   CoordinatorOptions machine{.precision = *options.numerics.precision};
   options.machine.apply(machine);
   ModelReplicas replicas(teacher, machine);
-  const nmt::Translator translator = replicas.translator({.beam = *options.teacher_beam});
-  text::Lines sources;
-  std::size_t bytes = 0;
+  const nmt::Translator translator = replicas.translator(
+      {.beam = *options.teacher_beam, .length_penalty = *options.teacher_length_penalty});
   std::size_t cut_off = 0;
-  const auto flush = [&] {
-    output.write(sources, {}, [&] { return table_of(sources, translator, cut_off); });
-    sources.clear();
-    bytes = 0;
-  };
-  corpus.for_each_pair([&](std::string source, const std::string& /*target*/) {
-    bytes += sources.emplace_back(std::move(source)).size();
-    if (sources.size() == nmt::lines_at_a_time || bytes >= nmt::bytes_of_lines_at_a_time) flush();
+  Blocks blocks(nmt::lines_at_a_time, nmt::bytes_of_lines_at_a_time, [&](const text::Lines& lines) {
+    output.write(lines, {}, [&] { return table_of(lines, translator, cut_off); });
   });
-  if (!sources.empty()) flush();
+  for_each_source(corpus, options, [&](std::string source) { blocks.add(std::move(source)); });
+  blocks.flush();
   output.finish();
   if (cut_off > 0) {
     fmt::print(stderr,
                "warning: {} of the teacher's translations were cut off, and are left empty\n",
                text::with_commas(cut_off));
   }
+}
+
+/// Stored runs find their files by these very bytes, so a new part is left out at its default.
+std::string job_of(const text::ParallelText& corpus, const Models& teacher,
+                   const TrainFlags& options) {
+  std::string job =
+      fmt::format("{} {} {} {} {}", corpus.hash(), teacher.fingerprint(), *options.teacher_beam,
+                  *options.numerics.fused, static_cast<int>(*options.numerics.precision));
+  if (*options.teacher_length_penalty != 1)
+    job += fmt::format(" penalty {}", *options.teacher_length_penalty);
+  if (*options.splices > 0) job += fmt::format(" splices {} {}", *options.splices, *options.seed);
+  return job;
 }
 
 }  // namespace
@@ -68,28 +123,29 @@ nmt::Teacher word_teacher(const TrainFlags& options, const Models& teacher) {
 
 text::ParallelText distilled(const text::ParallelText& corpus, const Models& teacher,
                              const TrainFlags& options, Access access) {
-  // Stored runs find their files by these very bytes.
-  const std::string job =
-      fmt::format("{} {} {} {} {}", corpus.hash(), teacher.fingerprint(), *options.teacher_beam,
-                  *options.numerics.fused, static_cast<int>(*options.numerics.precision));
+  const std::string job = job_of(corpus, teacher, options);
   const std::filesystem::path path =
       std::filesystem::path(*options.out) / "distilled" /
       fmt::format("{:016x}.tsv", XXH3_64bits(job.data(), job.size()));
   if (!exists(path)) {
     const std::string missing = fmt::format(
-        "the run has no translation of {} by this --teacher and --teacher-beam, so one of them has "
-        "changed, or {} was removed",
+        "the run has no translation of {} with this --teacher, --teacher-beam, "
+        "--teacher-length-penalty, --splices and --seed, so one of them has changed, or {} was "
+        "removed",
         corpus.names(), path.string());
     refuse_if(access == Access::read, missing);
     // That would take long, and the run would most likely refuse to resume on the result.
     refuse_if(!*options.allow_change && !Trainer::checkpoints_in(*options.out).empty(),
-              fmt::format("cannot resume: {}; unless it is the teacher or its beam, --allow-change "
-                          "translates again",
+              fmt::format("cannot resume: {}; if only the text has changed or the file is gone, "
+                          "--allow-change translates again",
                           missing));
-    fmt::print(stderr, "the teacher translates the sources of {}\n",
-               text::printable(corpus.names()));
+    const std::size_t lines = count_sources(corpus, options);
+    const std::string spliced =
+        fmt::format(", and {} spliced from them", text::with_commas(lines - corpus.size()));
+    fmt::print(stderr, "the teacher translates the sources of {}{}\n",
+               text::printable(corpus.names()), *options.splices > 0 ? spliced : "");
     create_directories(path.parent_path());
-    translate_into(*resumable_output(path, {job}, corpus.size()), corpus, teacher, options);
+    translate_into(*resumable_output(path, {job}, lines), corpus, teacher, options);
   }
   return text::ParallelText({path});
 }

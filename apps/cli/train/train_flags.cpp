@@ -92,7 +92,7 @@ void check_learning(const TrainFlags& o) {
   only_with(o.distills("word"), "without --teacher and --distill word or both", o.teacher_weight,
             o.teacher_top_k);
   only_with(o.distills("sequence"), "without --teacher and --distill sequence or both",
-            o.teacher_beam);
+            o.teacher_beam, o.teacher_length_penalty, o.splices);
   refuse_if(o.is_schedule_free() && o.lr_scheduler.given() && *o.lr_scheduler != "constant",
             "--optimizer schedule_free keeps the rate constant after the warm-up; leave "
             "--lr-scheduler out");

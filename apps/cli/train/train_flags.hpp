@@ -176,6 +176,12 @@ class TrainFlags {
                    "By word: how many of its likeliest tokens count", recorded_);
   Flag<std::size_t> teacher_beam = flags.number("teacher-beam", 5UL, Bounds::between(1, 1000),
                                                 "By sequence: the width of its beam", recorded_);
+  Flag<double> teacher_length_penalty =
+      flags.number("teacher-length-penalty", 1.0, Bounds::between(0, 10),
+                   "By sequence: as --length-penalty of translate", recorded_);
+  Flag<int> splices = flags.number(
+      "splices", 0, Bounds::between(0, 100),
+      "By sequence: new sources for each given one, made of two that share a word", recorded_);
 
   Flag<int> vocab_size = flags.section("Vocabulary")
                              .number("vocab-size", 8000, Bounds::between(4, 1'000'000),

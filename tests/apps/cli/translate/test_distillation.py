@@ -142,6 +142,31 @@ def test_by_sequence_is_training_on_the_teachers_translations(tmp_path):
     lockstep("verify", tmp_path / "run", "--teacher", moved)
 
 
+def test_the_teacher_translates_spliced_sources_as_translate_does(tmp_path):
+    sources = ["The bear eats honey.", "A boy eats fish.", "Twelve bears are sleeping."]
+    (tmp_path / "text").write_text("\n".join(sources))
+    flags = ["--source", tmp_path / "text", "--target", tmp_path / "text", "--max-updates", 2]
+    flags += ["--teacher", MODEL, "--distill", "both", "--teacher-length-penalty", 0]
+    arguments = fine_tuning(tmp_path / "run", *flags, "--splices", 5)
+    log = lockstep(*arguments)[1]
+    assert "and 2 spliced from them" in log
+    assert "training on 5 pairs" in log
+
+    sources += ["The bear eats fish.", "A boy eats honey."]
+    (table,) = (tmp_path / "run/distilled").iterdir()
+    targets = lockstep(
+        "translate", "--model", MODEL, "--length-penalty", 0, text="\n".join(sources)
+    )
+    assert lines_of(table) == [
+        f"{a}\t{b}" for a, b in zip(sources, targets[0].splitlines(), strict=True)
+    ]
+    lockstep("verify", tmp_path / "run", "--replicas", 2)
+    for change in [["--splices", 4], ["--teacher-length-penalty", 1], ["--seed", 2]]:
+        assert "cannot resume" in lockstep(*arguments, *change, code=2)[1]
+    alone = fine_tuning(tmp_path / "alone", "--teacher", MODEL, "--splices", 1)
+    assert "--splices has no effect" in lockstep(*alone, code=2)[1]
+
+
 def test_a_student_by_word_needs_its_teachers_vocabulary(learned, tmp_path):
     arguments = fine_tuning(tmp_path / "run", "--teacher", learned / "run/model")
     assert "needs the vocabulary of its --teacher" in lockstep(*arguments, code=2)[1]
