@@ -2,7 +2,7 @@
 
 No tool's start-up is timed: Lockstep's time for the first line alone is taken off. Trials first
 find whether a peer is faster with two threads or with two processes, and in which batches. With
---teacher, the one peer is Lockstep itself with that model.
+--teacher, the peer is Lockstep itself with that model, both without and with any --shortlist.
 """
 
 import argparse
@@ -30,9 +30,9 @@ class SetUp(NamedTuple):
     batch: int
 
 
-def lockstep(args: argparse.Namespace, model: Path) -> Result:
+def lockstep(args: argparse.Namespace, model: Path, *flags: object) -> Result:
     def timed(text: Path) -> Result:
-        command = [args.lockstep, "translate", "--model", model, "--input", text]
+        command = [args.lockstep, "translate", "--model", model, "--input", text, *flags]
         start = time.perf_counter()
         output = runs.output_of(
             [*command, "--beam", args.beam, "--devices", "cpu", "--replicas", CORES]
@@ -71,12 +71,19 @@ def main() -> None:
     parser.add_argument("--teacher", type=Path)
     parser.add_argument("--text", type=Path, required=True)
     parser.add_argument("--beam", type=int, default=5)
+    parser.add_argument("--shortlist", type=Path)
+    parser.add_argument("--shortlist-size", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
+    if args.shortlist and not args.teacher:
+        parser.error("--shortlist needs --teacher, since the other peers are given none")
 
-    tools = {"Lockstep": partial(lockstep, args, args.model)}
+    short = ["--shortlist", args.shortlist, "--shortlist-size", args.shortlist_size]
+    tools = {"Lockstep": partial(lockstep, args, args.model, *(short if args.shortlist else []))}
     if args.teacher:
         tools["Lockstep with the teacher"] = partial(lockstep, args, args.teacher)
+        if args.shortlist:
+            tools["The same with the shortlist"] = partial(lockstep, args, args.teacher, *short)
     else:
         for tool in PEERS:
             set_up = fastest_set_up(args, tool)

@@ -100,6 +100,7 @@ class Training:
             self.run(name, *self.command(name, replicas, small), "--teacher", teacher)
             words = ["translate", "--ensemble", teacher, self.folder / name / "model", "--sampling"]
             words += ["--top-p", "0.9", "--max-length", "9", "--input", self.folder / "test.source"]
+            words += ["--shortlist", self.folder / "test.target"]
             self.run(
                 f"{name} samples", self.run.lockstep, *words, *self.machine(replicas), output=text
             )

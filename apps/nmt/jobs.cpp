@@ -65,7 +65,9 @@ Batch SearchJob::pack() const {
   for_each_number(*this, [&](auto number) { numbers.push_back(static_cast<double>(number)); });
   std::vector<std::int64_t> bits(keys.size());
   std::ranges::transform(keys, bits.begin(), &RandomKey::bits);
-  TensorMap tensors{{"options", HostTensor::of(numbers)}, {"keys", HostTensor::of(bits)}};
+  TensorMap tensors{{"options", HostTensor::of(numbers)},
+                    {"keys", HostTensor::of(bits)},
+                    {"shortlist", HostTensor::of(shortlist)}};
   pack_side("source", sources, tensors);
   return to_safetensors(tensors);
 }
@@ -78,6 +80,8 @@ SearchJob SearchJob::unpack(const TensorMap& tensors) {
   for (const std::int64_t bits : tensors.at("keys").values<std::int64_t>()) {
     job.keys.push_back({static_cast<std::uint64_t>(bits)});
   }
+  const std::span shortlist = tensors.at("shortlist").values<Token>();
+  job.shortlist.assign(shortlist.begin(), shortlist.end());
   return job;
 }
 

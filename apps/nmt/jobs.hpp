@@ -33,6 +33,7 @@ struct SearchJob {
   Token eos = 0;
   SearchOptions options;
   std::vector<RandomKey> keys{};  ///< For each source, if it samples.
+  Tokens shortlist{};  ///< Unless it is empty, the only tokens that the decoder may predict.
 };
 
 }  // namespace lockstep::nmt

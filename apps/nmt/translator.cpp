@@ -83,7 +83,7 @@ std::vector<std::vector<Translation>> Translator::translate(std::span<const std:
       split(vocabulary, lines, random_key(seed, Purpose::evaluation), first_line);
   const Segments order = by_length(segments);
   const auto pack = [this](const Segments& part) {
-    SearchJob job{.eos = vocabulary.eos(), .options = search};
+    SearchJob job{.eos = vocabulary.eos(), .options = search, .shortlist = shortlist};
     job.options.tag = vocabulary.tag(Side::target);
     for (const Segment* segment : part) {
       job.sources.push_back(segment->source);

@@ -45,6 +45,7 @@ struct Translator {
   SearchOptions search{};         ///< Its tag is taken from the vocabulary.
   std::size_t max_tokens = 1024;  ///< On either side of a batch. A longer sentence goes alone.
   std::uint64_t seed = 1;
+  Tokens shortlist{};  ///< As in `SearchJob`.
 };
 
 }  // namespace lockstep::nmt

@@ -1,5 +1,6 @@
 #include "apps/transformer/cached_decoder.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 namespace lockstep::transformer {
@@ -92,10 +93,41 @@ class CachedModel {
   int position_ = 0;
 };
 
+/// The rows of an output layer for some tokens, or for all if none are given.
+class ShortOutput {
+ public:
+  ShortOutput(OutputLayer whole, nmt::Tokens tokens)
+      : layer_(std::move(whole)), tokens_(std::move(tokens)) {
+    if (tokens_.empty()) return;
+    const at::Tensor rows = torch::upload(at::tensor(tokens_), layer_.embedding.device());
+    layer_.embedding = layer_.embedding.detach().index_select(0, rows);
+    if (layer_.bias.defined()) layer_.bias = layer_.bias.index_select(0, rows);
+  }
+
+  [[nodiscard]] const OutputLayer& layer() const { return layer_; }
+  [[nodiscard]] std::int64_t rows() const { return layer_.embedding.size(0); }
+
+  [[nodiscard]] nmt::Token token_of(std::int64_t row) const {
+    return tokens_.empty() ? static_cast<nmt::Token>(row) : tokens_.at(row);
+  }
+
+  /// It is negative for a token that has no row.
+  [[nodiscard]] std::int64_t row_of(nmt::Token token) const {
+    if (tokens_.empty()) return token;
+    const auto place = std::ranges::find(tokens_, token);
+    return place == tokens_.end() ? -1 : place - tokens_.begin();
+  }
+
+ private:
+  OutputLayer layer_;
+  nmt::Tokens tokens_;
+};
+
 class CachedDecoder final : public nmt::Decoder {
  public:
-  explicit CachedDecoder(const Ensemble& ensemble)
-      : kernels_(ensemble.kernels().for_fixed_weights()), output_(ensemble.output_layer()) {
+  CachedDecoder(const Ensemble& ensemble, nmt::Tokens shortlist)
+      : kernels_(ensemble.kernels().for_fixed_weights()),
+        output_(ensemble.output_layer(), std::move(shortlist)) {
     for (Transformer* member : ensemble.members()) models_.emplace_back(*member, *kernels_);
   }
 
@@ -107,18 +139,19 @@ class CachedDecoder final : public nmt::Decoder {
   std::vector<std::vector<Continuation>> step(std::span<const Prefix> prefixes,
                                               std::size_t count) override {
     const at::NoGradGuard no_grad;
-    return to_lists(kernels_->best_classes(
-        decode(prefixes), output_, std::min<std::int64_t>(count, output_.embedding.size(0))));
+    return to_lists(kernels_->best_classes(decode(prefixes), output_.layer(),
+                                           std::min<std::int64_t>(count, output_.rows())));
   }
 
   std::vector<Continuation> draw(std::span<const Prefix> prefixes, std::span<const double> uniforms,
                                  const nmt::Sampling& sampling, nmt::Token banned) override {
     const at::NoGradGuard no_grad;
     const Draw how{static_cast<float>(sampling.temperature),
-                   static_cast<std::int64_t>(sampling.top_k), sampling.top_p, banned};
+                   static_cast<std::int64_t>(sampling.top_k), sampling.top_p,
+                   output_.row_of(banned)};
     std::vector<Continuation> drawn;
     for (const auto& one :
-         to_lists(kernels_->draw_classes(decode(prefixes), output_, how, uniforms)))
+         to_lists(kernels_->draw_classes(decode(prefixes), output_.layer(), how, uniforms)))
       drawn.push_back(one.front());
     return drawn;
   }
@@ -131,7 +164,7 @@ class CachedDecoder final : public nmt::Decoder {
     return Ensemble::joined(states);
   }
 
-  static std::vector<std::vector<Continuation>> to_lists(const BestClasses& best) {
+  [[nodiscard]] std::vector<std::vector<Continuation>> to_lists(const BestClasses& best) const {
     // The wait for the second copy covers the first.
     const at::Tensor values =
         best.log_probabilities.to(at::kCPU, at::kFloat, /*non_blocking=*/true);
@@ -143,21 +176,21 @@ class CachedDecoder final : public nmt::Decoder {
     std::vector<std::vector<Continuation>> lists(values.size(0));
     for (std::int64_t row = 0; row < values.size(0); ++row) {
       for (std::int64_t i = 0; i < values.size(1); ++i) {
-        lists[row].push_back({static_cast<nmt::Token>(token[row][i]), value[row][i]});
+        lists[row].push_back({output_.token_of(token[row][i]), value[row][i]});
       }
     }
     return lists;
   }
 
   std::shared_ptr<const Kernels> kernels_;
-  OutputLayer output_;
+  ShortOutput output_;
   std::vector<CachedModel> models_;
 };
 
 }  // namespace
 
-std::unique_ptr<nmt::Decoder> cached_decoder(const Ensemble& models) {
-  return std::make_unique<CachedDecoder>(models);
+std::unique_ptr<nmt::Decoder> cached_decoder(const Ensemble& models, nmt::Tokens shortlist) {
+  return std::make_unique<CachedDecoder>(models, std::move(shortlist));
 }
 
 }  // namespace lockstep::transformer

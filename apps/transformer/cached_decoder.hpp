@@ -7,7 +7,8 @@
 
 namespace lockstep::transformer {
 
-/// The models must outlive it, and be in evaluation mode.
-std::unique_ptr<nmt::Decoder> cached_decoder(const Ensemble& models);
+/// The models must outlive it, and be in evaluation mode. Given a `shortlist`, it
+/// computes the logits of those tokens alone, and their probabilities add up to 1.
+std::unique_ptr<nmt::Decoder> cached_decoder(const Ensemble& models, nmt::Tokens shortlist = {});
 
 }  // namespace lockstep::transformer

@@ -19,7 +19,8 @@ void require_precision(Precision precision, int capability) {
 torch::Tensors search_with(const Ensemble& models, const torch::Tensors& batch) {
   TensorMap tensors;
   for (const auto& [name, tensor] : batch) tensors[name] = torch::to_host(tensor);
-  const auto found = nmt::SearchJob::unpack(tensors).run(*cached_decoder(models));
+  const auto job = nmt::SearchJob::unpack(tensors);
+  const auto found = job.run(*cached_decoder(models, job.shortlist));
   torch::Tensors answer;
   for (const auto& [name, tensor] : nmt::SearchJob::pack_answer(found))
     answer[name] = torch::from_host(tensor);
@@ -71,7 +72,8 @@ torch::Trainable trainable(const std::string& config) {
       .module = models.module(),
       .loss = [&first](const torch::Tensors& batch,
                        RandomKey key) { return first.loss(batch, key); },
-      .host_tensors = {"source", "source_lengths", "target", "target_lengths", "options", "keys"},
+      .host_tensors = {"source", "source_lengths", "target", "target_lengths", "options", "keys",
+                       "shortlist"},
       .awaits_weights = true,
       // Autograd would round the reference kernels' gradients to the parameters' type.
       .takes_rounded_weights = first.config().uses_fused_kernels(),

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 #include "apps/cli/commands/commands.hpp"
 #include "apps/cli/translate/models.hpp"
 #include "apps/cli/translate/output.hpp"
+#include "apps/cli/translate/shortlist.hpp"
 #include "apps/cli/translate/translate_flags.hpp"
 #include "apps/text/lines.hpp"
 
@@ -127,9 +128,11 @@ int translate(Arguments arguments) {
   Models models = Models::read(options.models(), *options.numerics.fused);
   models.vocabulary = options.languages.applied_to(models.vocabulary);
   const std::size_t lines = count_lines(options);
+  const nmt::Tokens shortlist = read_shortlist(options, models.vocabulary);
   const auto job = [&] {
     return Job{
-        fmt::format("{} {}", models.fingerprint(), static_cast<int>(*options.numerics.precision)),
+        fmt::format("{} {}{}", models.fingerprint(), static_cast<int>(*options.numerics.precision),
+                    fmt::join(shortlist, " ")),
         options.deciding_flags()};
   };
   const std::unique_ptr<Output> output =
@@ -142,6 +145,7 @@ int translate(Arguments arguments) {
   nmt::Translator translator = replicas.translator(options.search());
   translator.max_tokens = *options.max_tokens;
   translator.seed = *options.seed;
+  translator.shortlist = shortlist;
   (options.references->empty() ? write_translations : write_scores)(options, translator, *output);
   output->finish();
   return 0;

@@ -69,7 +69,7 @@ class ResumableOutput final : public Output {
     if (done_.job != now_.job) {
       std::string flags;
       std::getline(kept >> std::ws, flags);
-      refuse(flags == flags_ ? "another model" : "other flags, '" + flags + "'");
+      refuse(flags == flags_ ? "another model or shortlist" : "other flags, '" + flags + "'");
     }
     fs::resize_file(unfinished_, done_.bytes);
     now_.bytes = done_.bytes;

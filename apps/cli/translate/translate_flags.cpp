@@ -15,7 +15,8 @@ void TranslateFlags::check() const {
   refuse_if(references.given() && (n_best.given() || beam.given()),
             "--score-reference does not search, so it takes no --beam or --n-best");
   only_with(!references.given(), "with --score-reference, which does not search", sampling,
-            min_length, max_length, max_length_factor);
+            min_length, max_length, max_length_factor, shortlist);
+  only_with(shortlist.given(), "without --shortlist", shortlist_size);
   only_with(*sampling, "without --sampling", temperature, top_k, top_p, seed);
   only_with(!*sampling || *beam == 1, "with --sampling; --n-best draws several samples", beam);
   refuse_if(*min_length >= *max_length,
@@ -28,6 +29,8 @@ void TranslateFlags::check() const {
   }
   refuse_if(*references == "-" && *input == "-",
             "--input and --score-reference cannot both be the standard input");
+  refuse_if(*shortlist == "-" && *input == "-",
+            "--input and --shortlist cannot both be the standard input");
 }
 
 nmt::SearchOptions TranslateFlags::search() const {
@@ -48,6 +51,7 @@ std::size_t TranslateFlags::lines_at_a_time() const {
 
 std::string TranslateFlags::deciding_flags() const {
   std::string all = references.given() ? " --score-reference" : "";
+  if (shortlist.given()) all += " --shortlist";
   for (const auto& [name, value] : flags.recorded()) all += fmt::format(" {} {}", name, value);
   return all.erase(0, 1);
 }

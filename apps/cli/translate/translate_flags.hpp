@@ -15,7 +15,7 @@ struct TranslateFlags {
   [[nodiscard]] Words models() const { return model.given() ? Words{*model} : *ensemble; }
   [[nodiscard]] nmt::SearchOptions search() const;
   [[nodiscard]] std::size_t lines_at_a_time() const;
-  /// Those that the output depends on, beside the models, the precision and the text.
+  /// Those that the output depends on, beside the models, the precision and the texts.
   [[nodiscard]] std::string deciding_flags() const;
 
   FlagRules recorded{.recorded = true};
@@ -53,6 +53,11 @@ struct TranslateFlags {
   Flag<double> max_length_factor = flags.number(
       "max-length-factor", usual.max_length_factor, Bounds::between(0, nmt::max_positions),
       "And at this times its source's tokens, plus ten", recorded);
+  Flag<std::string> shortlist = flags.text(
+      "shortlist", "FILE", "", "Text in the target language; to use only its pieces is faster");
+  Flag<std::size_t> shortlist_size =
+      flags.number("shortlist-size", 0UL, Bounds::between(0, 100'000'000),
+                   "And only so many of the most frequent, or 0 for all", recorded);
   Flag<std::string> references =
       flags.text("score-reference", "FILE", "",
                  "Do not search, but print the columns of --n-best for these translations");

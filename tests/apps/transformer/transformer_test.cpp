@@ -165,5 +165,16 @@ TEST(CachedDecoder, ScoresReorderedPrefixesAsTheWholeModelDoes) {
   }
 }
 
+TEST(CachedDecoder, BansATokenOfAShortlistByItsOwnNumber) {
+  Transformer model(small);
+  const auto decoder = cached_decoder(Ensemble(model), {3, 9});
+  for (const auto& [banned, uniform, expected] :
+       {std::tuple(3, 0.0, 9), {9, 0.999999, 3}, {0, 0.0, 3}, {1, 0.999999, 9}}) {
+    decoder->start({{{5, 0}}});
+    EXPECT_EQ(decoder->draw({{{0}}}, {{uniform}}, {.temperature = 1000}, banned).at(0).token,
+              expected);
+  }
+}
+
 }  // namespace
 }  // namespace lockstep::test

@@ -300,9 +300,11 @@ TEST_P(CudaKernels, TranslateAsTheReferenceKernelsDo) {
     model.to(device);
     const std::vector<nmt::Tokens> sources{{5, 0}, {7, 8, 9, 10, 0}, {0}};
     std::vector<nmt::Tokens> all;
-    for (const nmt::NBest& list :
-         beam_search(*cached_decoder(Ensemble(model)), sources, 0, {3, 2})) {
-      for (const nmt::Hypothesis& hypothesis : list) all.push_back(hypothesis.tokens);
+    for (const nmt::Tokens& shortlist : {nmt::Tokens(), {0, 3, 4, 9, 10}}) {
+      for (const nmt::NBest& list :
+           beam_search(*cached_decoder(Ensemble(model), shortlist), sources, 0, {3, 2})) {
+        for (const nmt::Hypothesis& hypothesis : list) all.push_back(hypothesis.tokens);
+      }
     }
     return all;
   };
