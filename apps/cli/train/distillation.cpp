@@ -6,7 +6,7 @@
 #include "apps/cli/translate/output.hpp"
 #include "apps/nmt/data/splicing.hpp"
 #include "apps/text/printable.hpp"
-#include "lockstep/random.hpp"
+#include "lockstep/lockstep.hpp"
 
 namespace lockstep::cli {
 namespace {
@@ -53,7 +53,7 @@ class Blocks {
 /// Lines are spliced with those of their own block, which bounds the memory for any corpus.
 void for_each_source(const text::ParallelText& corpus, const TrainFlags& options,
                      const std::function<void(std::string)>& visit) {
-  // The other children belong to the epochs.
+  // The data's order and its augmentation take the children from 0 up.
   const RandomKey key = random_key(*options.seed, Purpose::data).child(UINT64_MAX);
   std::uint64_t block = 0;
   Blocks blocks(65'536, 16 << 20, [&](const text::Lines& lines) {
@@ -105,6 +105,30 @@ std::string job_of(const text::ParallelText& corpus, const Models& teacher,
   return job;
 }
 
+/// The trainer would refuse these too, but only after the teacher had translated all the text.
+void require_same_teaching(const std::filesystem::path& checkpoint, const Models& teacher,
+                           const TrainFlags& options) try {
+  Checkpoint last = read_checkpoint(checkpoint);
+  Properties& was = last.sections["settings"];
+  refuse_if(
+      was["teacher.hash"] != fingerprint(teacher.weights),
+      "cannot resume: the run did not learn from this --teacher, or its weights have changed");
+  Properties now = options.flags.recorded();
+  was["--seed"] = std::to_string(last.seed);
+  now["--seed"] = std::to_string(*options.seed);
+  for (const char* flag : {"--distill", "--teacher-beam", "--teacher-length-penalty", "--splices",
+                           "--seed", "--kernels"}) {
+    const std::string& before = was.emplace(flag, "not set").first->second;
+    const std::string& after = now.emplace(flag, "not set").first->second;
+    refuse_if(
+        before != after,
+        fmt::format("cannot resume: {} was '{}' and is now '{}'; give another --out for a new run",
+                    flag, before, after));
+  }
+} catch (const DamagedCheckpoint&) {
+  return;  // The trainer reports it, and checks an earlier one.
+}
+
 }  // namespace
 
 std::optional<Models> read_teacher(const TrainFlags& options) {
@@ -128,20 +152,22 @@ text::ParallelText distilled(const text::ParallelText& corpus, const Models& tea
       std::filesystem::path(*options.out) / "distilled" /
       fmt::format("{:016x}.tsv", XXH3_64bits(job.data(), job.size()));
   if (!exists(path)) {
+    const std::vector checkpoints = Trainer::checkpoints_in(*options.out);
+    const bool resumes = access == Access::write && !checkpoints.empty();
+    if (resumes) require_same_teaching(checkpoints.back(), teacher, options);
     const std::string missing = fmt::format(
-        "the run has no translation of {} with this --teacher, --teacher-beam, "
-        "--teacher-length-penalty, --splices and --seed, so one of them has changed, or {} was "
-        "removed",
+        "the run has no translation of {} by this teacher, so the text, the teacher or --precision "
+        "has changed, or {} was removed",
         corpus.names(), path.string());
     refuse_if(access == Access::read, missing);
     // That would take long, and the run would most likely refuse to resume on the result.
-    refuse_if(!*options.allow_change && !Trainer::checkpoints_in(*options.out).empty(),
-              fmt::format("cannot resume: {}; if only the text has changed or the file is gone, "
-                          "--allow-change translates again",
+    refuse_if(resumes && !*options.allow_change,
+              fmt::format("cannot resume: {}; for new text or a lost file, --allow-change "
+                          "translates again",
                           missing));
     const std::size_t lines = count_sources(corpus, options);
-    const std::string spliced =
-        fmt::format(", and {} spliced from them", text::with_commas(lines - corpus.size()));
+    const std::string spliced = fmt::format(", and {} more sources spliced from them",
+                                            text::with_commas(lines - corpus.size()));
     fmt::print(stderr, "the teacher translates the sources of {}{}\n",
                text::printable(corpus.names()), *options.splices > 0 ? spliced : "");
     create_directories(path.parent_path());

@@ -181,7 +181,7 @@ class TrainFlags {
                    "By sequence: as --length-penalty of translate", recorded_);
   Flag<int> splices = flags.number(
       "splices", 0, Bounds::between(0, 100),
-      "By sequence: new sources for each given one, made of two that share a word", recorded_);
+      "By sequence: so many new sources for each, made by joining two at a shared word", recorded_);
 
   Flag<int> vocab_size = flags.section("Vocabulary")
                              .number("vocab-size", 8000, Bounds::between(4, 1'000'000),

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "apps/nmt/translator.hpp"
 
 namespace lockstep::cli {
@@ -16,7 +18,7 @@ void TranslateFlags::check() const {
             "--score-reference does not search, so it takes no --beam or --n-best");
   only_with(!references.given(), "with --score-reference, which does not search", sampling,
             min_length, max_length, max_length_factor, shortlist);
-  only_with(shortlist.given(), "without --shortlist", shortlist_size);
+  only_with(!shortlist->empty(), "without --shortlist", shortlist_size);
   only_with(*sampling, "without --sampling", temperature, top_k, top_p, seed);
   only_with(!*sampling || *beam == 1, "with --sampling; --n-best draws several samples", beam);
   refuse_if(*min_length >= *max_length,
@@ -27,9 +29,10 @@ void TranslateFlags::check() const {
     refuse_if(output->ends_with(suffix),
               fmt::format("--output writes plain text, so its name cannot end in {}", suffix));
   }
-  refuse_if(*references == "-" && *input == "-",
+  const auto is_stdin = [](const std::string& path) { return path == "-" || path == "/dev/stdin"; };
+  refuse_if(is_stdin(*input) && is_stdin(*references),
             "--input and --score-reference cannot both be the standard input");
-  refuse_if(*shortlist == "-" && *input == "-",
+  refuse_if(is_stdin(*input) && std::ranges::any_of(*shortlist, is_stdin),
             "--input and --shortlist cannot both be the standard input");
 }
 
@@ -51,7 +54,6 @@ std::size_t TranslateFlags::lines_at_a_time() const {
 
 std::string TranslateFlags::deciding_flags() const {
   std::string all = references.given() ? " --score-reference" : "";
-  if (shortlist.given()) all += " --shortlist";
   for (const auto& [name, value] : flags.recorded()) all += fmt::format(" {} {}", name, value);
   return all.erase(0, 1);
 }

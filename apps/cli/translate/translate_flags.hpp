@@ -53,11 +53,11 @@ struct TranslateFlags {
   Flag<double> max_length_factor = flags.number(
       "max-length-factor", usual.max_length_factor, Bounds::between(0, nmt::max_positions),
       "And at this times its source's tokens, plus ten", recorded);
-  Flag<std::string> shortlist = flags.text(
-      "shortlist", "FILE", "", "Text in the target language; to use only its pieces is faster");
+  Flag<Words> shortlist =
+      flags.files("shortlist", "Use only the pieces of this target-language text, which is faster");
   Flag<std::size_t> shortlist_size =
       flags.number("shortlist-size", 0UL, Bounds::between(0, 100'000'000),
-                   "And only so many of the most frequent, or 0 for all", recorded);
+                   "Keep only so many of its most frequent pieces, or 0 for all", recorded);
   Flag<std::string> references =
       flags.text("score-reference", "FILE", "",
                  "Do not search, but print the columns of --n-best for these translations");

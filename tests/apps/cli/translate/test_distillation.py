@@ -142,14 +142,14 @@ def test_by_sequence_is_training_on_the_teachers_translations(tmp_path):
     lockstep("verify", tmp_path / "run", "--teacher", moved)
 
 
-def test_the_teacher_translates_spliced_sources_as_translate_does(tmp_path):
+def test_the_teacher_translates_spliced_sources_as_translate_does(other, tmp_path):
     sources = ["The bear eats honey.", "A boy eats fish.", "Twelve bears are sleeping."]
     (tmp_path / "text").write_text("\n".join(sources))
     flags = ["--source", tmp_path / "text", "--target", tmp_path / "text", "--max-updates", 2]
     flags += ["--teacher", MODEL, "--distill", "both", "--teacher-length-penalty", 0]
     arguments = fine_tuning(tmp_path / "run", *flags, "--splices", 5)
     log = lockstep(*arguments)[1]
-    assert "and 2 spliced from them" in log
+    assert "and 2 more sources spliced from them" in log
     assert "training on 5 pairs" in log
 
     sources += ["The bear eats fish.", "A boy eats honey."]
@@ -161,8 +161,15 @@ def test_the_teacher_translates_spliced_sources_as_translate_does(tmp_path):
         f"{a}\t{b}" for a, b in zip(sources, targets[0].splitlines(), strict=True)
     ]
     lockstep("verify", tmp_path / "run", "--replicas", 2)
-    for change in [["--splices", 4], ["--teacher-length-penalty", 1], ["--seed", 2]]:
-        assert "cannot resume" in lockstep(*arguments, *change, code=2)[1]
+    for change, message in [
+        (["--splices", 4], "--splices was '5' and is now '4'"),
+        (["--teacher-length-penalty", 2], "--teacher-length-penalty was '0' and is now '2'"),
+        (["--seed", 2], "--seed was '1' and is now '2'"),
+        (["--teacher", other], "did not learn from this --teacher"),
+    ]:
+        changed = fine_tuning(tmp_path / "run", *flags, "--splices", 5, *change, "--allow-change")
+        assert message in lockstep(*changed, code=2)[1]
+    assert list(table.parent.iterdir()) == [table]
     alone = fine_tuning(tmp_path / "alone", "--teacher", MODEL, "--splices", 1)
     assert "--splices has no effect" in lockstep(*alone, code=2)[1]
 

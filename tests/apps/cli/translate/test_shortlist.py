@@ -17,15 +17,17 @@ def translate(*flags, text=TEXT, code=0):
 
 @pytest.mark.parametrize("size", [0, 6])
 def test_a_search_finds_what_transformers_does_among_the_most_frequent_pieces(size, tmp_path):
-    (tmp_path / "text").write_text("\n".join(TARGETS[:3]))
-    flags = ["--shortlist", tmp_path / "text", "--shortlist-size", size]
-    output = translate(*flags, "--beam", 1, "--n-best", 1, "--max-length", 10)[0]
+    (tmp_path / "a").write_text("\n".join(TARGETS[:2]))
+    (tmp_path / "b").write_text(TARGETS[2])
+    flags = ["--shortlist", tmp_path / "a", tmp_path / "b", "--shortlist-size", size]
+    output, log = translate(*flags, "--beam", 1, "--n-best", 1, "--max-length", 10)
     ours = [line.split("\t") for line in output.splitlines()]
 
     tokenizer, model = load(MODEL)
     lines = tokenizer(text_target=TARGETS[:3], add_special_tokens=False).input_ids
     counts = collections.Counter(sorted(token for line in lines for token in line))
     kept = {token for token, _ in counts.most_common(size or None)} | {tokenizer.eos_token_id}
+    assert f"the shortlist has {len(kept) - 1} of the model's 60 pieces" in log
     for source, (_, _, log_probability, text) in zip(SOURCES, ours, strict=True):
         theirs = model.generate(
             **tokenizer(source, return_tensors="pt"),
@@ -70,6 +72,7 @@ def test_a_shortlist_that_cannot_work_is_refused(tmp_path):
         (["--shortlist", tmp_path / "blank"], "has no text"),
         (["--shortlist", tmp_path / "absent"], "absent"),
         (["--shortlist", "-"], "cannot both be the standard input"),
+        (["--shortlist", "/dev/stdin"], "cannot both be the standard input"),
         (["--shortlist-size", 5], "no effect without --shortlist"),
         (["--shortlist", "a", "--score-reference", "b"], "no effect with --score-reference"),
     ]:

@@ -102,6 +102,8 @@ def test_fine_tunes_a_multilingual_model_for_all_three(tmp_path, kind):
     arguments = fine_tuning(tmp_path / "run", *flags, model=folder)
     lockstep(*arguments)
     assert expect_the_same_translations(tmp_path / "run/model", SOURCES, tmp_path) == TARGETS
+    short = ["translate", "--model", tmp_path / "run/model", "--shortlist", RELEASED / "target.txt"]
+    assert lockstep(*short, text="\n".join(SOURCES))[0].splitlines() == TARGETS
     assert "--target-lang was" in lockstep(*arguments, "--target-lang", source, code=2)[1]
     assert "cannot add" in lockstep(*arguments, "--extend-vocab", code=2)[1]
 
