@@ -135,7 +135,9 @@ def test_a_new_run_does_not_replace_a_config_in_its_directory(tmp_path, monkeypa
     assert "would replace its 'config.yaml'" in lockstep(*arguments, code=2)[1]
 
 
-def test_the_recipes_train_on_the_files_that_their_script_fetches(corpus, tmp_path, monkeypatch):
+def test_the_recipes_train_on_the_files_that_their_script_fetches(
+    corpus, learned, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "multi30k").mkdir()
     for name in re.findall(r"^\w{64} (.*)$", (ROOT / "scripts/get-multi30k").read_text(), re.M):
@@ -150,9 +152,11 @@ def test_the_recipes_train_on_the_files_that_their_script_fetches(corpus, tmp_pa
         assert events(tmp_path / out, "update")[0]["lr"] == pytest.approx(0.005 / warm_up)
     assert weights(tmp_path / "fast") == weights(tmp_path / "long")
     # A teacher of one update ends none of its translations, which would leave no pair.
-    student = ["--config", ROOT / "recipes/multi30k-student.yaml", "--distill", "word"]
-    student += ["--warmup-updates", 0]
-    assert "keeping 4+1 of its 4+4 layers" in lockstep("train", *student, *flags)[1]
+    shutil.copytree(learned / "run/model", tmp_path / "fast/model", dirs_exist_ok=True)
+    student = ["--config", ROOT / "recipes/multi30k-student.yaml", "--warmup-updates", 0]
+    log = lockstep("train", *student, *flags)[1]
+    assert "keeping 4+1 of its 4+4 layers" in log
+    assert "spliced from them" in log
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="there is no curl")
